@@ -1,0 +1,176 @@
+"""The one loop behind every method: it evaluates, counts, keeps the best point and stops."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxopt2 import engines, stopping
+from jaxopt2.methods.base import Method, Point, State, like, rise
+from jaxopt2.result import Result, Status
+from jaxopt2.trees import select, zeros_like
+
+# While a run goes on, its status says what the next evaluation is for.
+_STEP, _START, _PROBE = 0, -1, -2
+
+
+class Goal(NamedTuple):
+  """Everything numeric that the caller asks of a run, so all of it can differ between trials."""
+
+  target: jax.Array | None
+  max_evaluations: jax.Array
+  stopping: stopping.Stopping
+  bounds: tuple[jax.Array, jax.Array] | None  # Flat, like the parameters.
+  checkpoints: jax.Array | None  # Increasing evaluation counts at which to record the history.
+  milestones: jax.Array | None
+
+
+class _Run(NamedTuple):
+  state: State
+  best: Point
+  progress: stopping.Progress
+  status: jax.Array
+  evaluations: jax.Array
+  iterations: jax.Array
+  restarts: jax.Array
+
+
+class _Records(NamedTuple):
+  history: jax.Array | None
+  recorded: jax.Array
+  reached_at: jax.Array | None
+
+
+def drive(
+  evaluate: Callable[[jax.Array], Point],
+  start: jax.Array,
+  method: Method,
+  goal: Goal,
+  engine: str,
+  report: Callable[[jax.Array, jax.Array, jax.Array], None] | None = None,
+) -> Result:
+  """Minimises over the flat vector `start`. `report` gets each accepted step's counts and value."""
+  confine = lambda x: x if goal.bounds is None else jnp.clip(x, *goal.bounds)
+  start = confine(start)
+
+  def examine(x: jax.Array) -> Point:
+    point = evaluate(x)
+    finite = jnp.isfinite(point.value) & jnp.all(jnp.isfinite(point.grad) & jnp.isfinite(x))
+    point = point._replace(value=jnp.where(finite, point.value, jnp.inf))
+    if goal.bounds is not None:
+      lower, upper = goal.bounds
+      held = ((x <= lower) & (point.grad >= 0)) | ((x >= upper) & (point.grad <= 0))
+      point = point._replace(free=~held)
+    return point
+
+  def init() -> tuple[_Run, _Records]:
+    point = zeros_like(jax.eval_shape(examine, start))
+    state = zeros_like(jax.eval_shape(method.init, point))._replace(trial=start)
+    zero, unset = jnp.int32(0), [jnp.zeros_like(point.value)] * len(stopping.Progress._fields)
+    progress = stopping.restarted(stopping.Progress(*unset), zero, zero)
+    history = None if goal.checkpoints is None else jnp.zeros(goal.checkpoints.shape, start.dtype)
+    reached_at = None if goal.milestones is None else jnp.zeros(goal.milestones.shape, jnp.int32)
+    run = _Run(state, point, progress, jnp.int32(_START), zero, zero, zero)
+    return run, _Records(history, zero, reached_at)
+
+  def accept(run: _Run, starting: jax.Array) -> _Run:
+    point, old = run.state.point, run.best
+    iterations = run.iterations + (~starting).astype(jnp.int32)
+    change = jnp.where(starting, 0, rise(old, point))
+    best = select(change <= 0, point, old)
+    progress = stopping.after_step(run.progress, old, point, change, start)
+    gap = jnp.zeros_like(change) if goal.target is None else best.value - goal.target
+    remaining = goal.max_evaluations - run.evaluations
+    progress, hopeless = stopping.judge_window(
+      progress, iterations, run.evaluations, remaining, gap, start.size, goal.stopping
+    )
+    if goal.stopping.decrease_tolerance is not None:
+      least = like(goal.stopping.decrease_tolerance, change) * jnp.abs(old.value)
+      hopeless |= ~starting & (jnp.abs(change) < least)
+    status = _first_of(
+      (point.value == jnp.inf, Status.NON_FINITE),
+      (False if goal.target is None else best.value <= goal.target, Status.TARGET_REACHED),
+      (stopping.has_escaped(point, start) & (change < 0), Status.UNBOUNDED),
+      (stopping.is_flat(best, progress, start, goal.stopping), Status.CONVERGED),
+      (hopeless, Status.STALLED),
+      otherwise=_STEP,
+    )
+    if report is not None:
+      jax.debug.callback(report, iterations, run.evaluations, best.value)
+    return run._replace(best=best, progress=progress, status=status, iterations=iterations)
+
+  def judge(run: _Run, probed: Point) -> _Run:
+    exact, near = stopping.probe_verdict(run.best, probed)
+    gained = run.progress.since_restart > 4 * stopping.negligible_gain(run.best, run.progress)
+    again = (run.restarts < goal.stopping.restarts) & (gained | (run.restarts == 0))
+    status = _first_of(
+      (exact, Status.CONVERGED), (again, _START), (near, Status.CONVERGED), otherwise=Status.STALLED
+    )
+    return run._replace(
+      state=run.state._replace(trial=run.best.params),
+      progress=stopping.restarted(run.progress, run.iterations, run.evaluations),
+      status=status,
+      restarts=run.restarts + 1,
+    )
+
+  def ask_for_probe(run: _Run) -> _Run:
+    state = run.state._replace(trial=stopping.probe(run.best, start))
+    return run._replace(state=state, status=jnp.int32(_PROBE))
+
+  def step(carry: tuple[_Run, _Records]) -> tuple[_Run, _Records]:
+    run, records = carry
+    point = examine(confine(run.state.trial))
+    starting, probing = run.status == _START, run.status == _PROBE
+    state = lax.cond(starting, lambda: method.init(point), lambda: method.update(run.state, point))
+    run = run._replace(state=state, evaluations=run.evaluations + 1)
+    run = _when((state.accepted | starting) & ~probing, lambda r: accept(r, starting), run)
+    settled = stopping.has_settled(state.point, confine(state.trial), run.progress, run.iterations)
+    run = _when((run.status == _STEP) & settled, ask_for_probe, run)
+    run = _when(probing, lambda r: judge(r, point), run)
+    spent = (run.status <= _STEP) & (run.evaluations >= goal.max_evaluations)
+    run = run._replace(status=_first_of((spent, Status.BUDGET_SPENT), otherwise=run.status))
+    return run, _record(records, run, goal)
+
+  def done(carry: tuple[_Run, _Records]) -> jax.Array:
+    run = carry[0]
+    # The counter bounds the loop by itself: XLA has miscompiled flags derived from floats.
+    return (run.status > _STEP) | (run.evaluations >= jnp.maximum(goal.max_evaluations, 1))
+
+  def finish(carry: tuple[_Run, _Records]) -> Result:
+    run, (history, recorded, reached_at) = carry
+    best = run.best
+    if history is not None:
+      history = jnp.where(jnp.arange(history.size, dtype=jnp.int32) < recorded, history, best.value)
+    wanted = Status.CONVERGED if goal.target is None else Status.TARGET_REACHED
+    counts = run.evaluations, run.iterations
+    success = run.status == int(wanted)
+    return Result(
+      best.params, best.value, run.status, success, *counts, best.aux, history, reached_at
+    )
+
+  return engines.run(init, step, done, finish, engine)
+
+
+def _when(condition: jax.Array, change: Callable[[_Run], _Run], run: _Run) -> _Run:
+  return lax.cond(condition, lambda: change(run), lambda: run)
+
+
+def _first_of(*cases: tuple[Any, int], otherwise: Any) -> jax.Array:
+  status = jnp.int32(int(otherwise) if isinstance(otherwise, int) else otherwise)
+  for condition, value in reversed(cases):
+    status = jnp.where(condition, jnp.int32(int(value)), status)
+  return status
+
+
+def _record(records: _Records, run: _Run, goal: Goal) -> _Records:
+  history, recorded, reached_at = records
+  if history is not None and goal.checkpoints is not None:
+    history = history.at[recorded].set(run.best.value, mode="drop")
+    due = goal.checkpoints.at[recorded].get(mode="clip") == run.evaluations
+    recorded += due.astype(jnp.int32)
+  if reached_at is not None and goal.milestones is not None:
+    newly = (reached_at == 0) & (run.best.value <= goal.milestones)
+    reached_at = jnp.where(newly, run.evaluations, reached_at)
+  return _Records(history, recorded, reached_at)

@@ -1,0 +1,6 @@
+"""How a batch of trials runs. Engines see only a loop's `init`, `step`, `done` and `finish`."""
+
+from jaxopt2.engines.choice import ENGINES, Choice, check_name
+from jaxopt2.engines.primitive import explain, run
+
+__all__ = ["ENGINES", "Choice", "check_name", "explain", "run"]

@@ -1,0 +1,1 @@
+"""The minimisers, in plain JAX."""

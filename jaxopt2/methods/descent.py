@@ -1,0 +1,163 @@
+"""The skeleton of most methods: a direction rule times a step rule."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxopt2.line_searches.base import MAX_TRIES, LineSearch, Sample, Search
+from jaxopt2.methods.base import Method, Point, Scalar, State, check_range, like, rise
+from jaxopt2.trees import norm, select
+
+
+class Step(NamedTuple):
+  """An accepted step, as a direction rule sees it. With bounds, held parameters are zeroed.
+
+  Attributes:
+    s: The change in the parameters.
+    y: The change in the gradient.
+    grad: The new gradient.
+    old_grad: The previous gradient.
+    direction: The direction just followed.
+    length: The step along it: `s = length * direction`, unless a bound was in the way.
+    rise: The change in the value.
+  """
+
+  s: jax.Array
+  y: jax.Array
+  grad: jax.Array
+  old_grad: jax.Array
+  direction: jax.Array
+  length: jax.Array
+  rise: jax.Array
+
+
+class Direction(NamedTuple):
+  """A direction rule. Both functions return `(direction, memory)`.
+
+  Attributes:
+    init: From the gradient and `scale`, a guess at the inverse curvature in the problem's units.
+    update: From the memory and the `Step` just taken.
+    newton_like: Whether a direction's own length is the best first step to try.
+  """
+
+  init: Callable[[jax.Array, jax.Array], tuple[jax.Array, Any]]
+  update: Callable[[Any, Step], tuple[jax.Array, Any]]
+  newton_like: bool = False
+
+
+class Line(NamedTuple):
+  """The memory of a `descent` method."""
+
+  direction: jax.Array
+  rule: Any  # The direction rule's memory.
+  search: Search
+  candidate: Point  # The sample that the search has kept.
+  kept: Sample  # Its place on the line; step 0 while there is none.
+  slope: jax.Array  # At step 0.
+  tries: jax.Array
+  age: jax.Array  # Steps since the direction rule was reset.
+  reach: jax.Array  # The start's length: the unit of `max_step` near the origin.
+  stretch: jax.Array  # Widens `max_step` while it keeps cutting steps short.
+  longest: jax.Array
+
+
+def descent(
+  rule: Direction,
+  line_search: LineSearch,
+  *,
+  reset_every: Scalar | None = None,
+  max_step: Scalar | None = None,
+) -> Method:
+  """Follows `rule`'s directions as far as `line_search` says.
+
+  A direction that does not lead downhill resets the rule.
+
+  Args:
+    rule: The direction rule.
+    line_search: The step rule.
+    reset_every: Also reset the rule after this many times n steps, for n parameters.
+    max_step: The longest step, as a fraction of the length of the parameter vector.
+  """
+  if not isinstance(line_search, LineSearch):
+    raise TypeError(f"line_search must be a rule such as brent(); got {line_search!r}.")
+  check_range("reset_every", reset_every, 0, closed="]")
+  check_range("max_step", max_step, 0, closed="]")
+
+  def reset(point: Point, reach: jax.Array) -> tuple[jax.Array, Any]:
+    grad = point.project(point.grad)
+    return rule.init(grad, jnp.maximum(norm(point.params), reach) / norm(grad))
+
+  def aim(point: Point, line: Line, suggested: jax.Array) -> State:
+    """Starts the search along `line.direction`."""
+    longest = like(jnp.inf, suggested)
+    if max_step is not None:
+      radius = jnp.maximum(norm(point.params), line.reach)
+      longest = like(max_step, radius) * line.stretch * radius / norm(line.direction)
+    search = line_search.init(line.slope, suggested, longest)
+    zero = jnp.zeros_like(suggested)
+    line = line._replace(
+      search=search, kept=Sample(zero, zero, zero), tries=jnp.int32(0), longest=longest
+    )
+    return State(point.params + search.step * line.direction, point, True, line)
+
+  def init(point: Point) -> State:
+    length = norm(point.params)
+    reach = jnp.where(length > 0, length, 1)
+    direction, memory = reset(point, reach)
+    unset: Any = None
+    one, slope = jnp.ones_like(reach), point.grad @ direction
+    line = Line(direction, memory, unset, point, unset, slope, unset, jnp.int32(0), reach, one, one)
+    return aim(point, line, _FIRST_STEP * reach / norm(direction))
+
+  def turn(old: Point, line: Line) -> State:
+    """Accepts the candidate and picks the next direction."""
+    new, kept = line.candidate, line.kept
+    s, y = new.params - old.params, new.grad - old.grad
+    vectors = map(new.project, (s, y, new.grad, old.grad, line.direction))
+    direction, memory = rule.update(line.rule, Step(*vectors, kept.step, kept.value))
+    direction = new.project(direction)
+    slope, age = new.grad @ direction, line.age + 1
+    usable = (slope < 0) & (slope > -jnp.inf)
+    if reset_every is not None:
+      usable &= age.astype(slope.dtype) < like(reset_every, slope) * s.size
+
+    def afresh() -> tuple[jax.Array, Any, jax.Array, jax.Array]:
+      direction, memory = reset(new, line.reach)
+      return direction, memory, new.grad @ direction, jnp.int32(0)
+
+    direction, memory, slope, age = lax.cond(
+      usable, lambda: (direction, memory, slope, age), afresh
+    )
+    # Expect the last step's first-order gain again, but go at most ten times as far.
+    suggested = jnp.minimum(kept.step * (line.slope / slope), 10 * norm(s) / norm(direction))
+    if rule.newton_like:
+      suggested = jnp.where(usable, 1, suggested)
+    stretch = jnp.where(kept.step >= line.longest, _STRETCH * line.stretch, 1)
+    line = line._replace(direction=direction, rule=memory, slope=slope, age=age, stretch=stretch)
+    return aim(new, line, suggested)
+
+  def update(state: State, point: Point) -> State:
+    line, origin = state.memory, state.point
+    moving = line.direction
+    if point.free is not None:  # The path bends where the driver has clipped it to the bounds.
+      moving = jnp.where(point.params == state.trial, moving, 0)
+    sample = Sample(line.search.step, rise(origin, point), point.grad @ moving)
+    search = line_search.update(line.search, sample)
+    candidate, kept = select(search.keep, (point, sample), (line.candidate, line.kept))
+    line = line._replace(search=search, candidate=candidate, kept=kept, tries=line.tries + 1)
+    done = search.done | (line.tries >= MAX_TRIES)
+
+    def go_on() -> State:
+      trial = origin.params + jnp.where(done, 0, search.step) * line.direction
+      return State(trial, origin, False, line)
+
+    return lax.cond(done & (kept.step > 0), lambda: turn(origin, line), go_on)
+
+  return Method(init, update)
+
+
+_FIRST_STEP = 0.5  # As a fraction of the start's length.
+_STRETCH = 1.1

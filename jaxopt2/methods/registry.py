@@ -1,0 +1,21 @@
+"""Every method by name."""
+
+from collections.abc import Callable
+
+from jaxopt2.methods.base import Method
+from jaxopt2.methods.conjugate import fletcher_reeves, polak_ribiere, powell_cg
+from jaxopt2.methods.gradient import backprop, silva_almeida, steepest_descent
+from jaxopt2.methods.quasi_newton import bfgs, dfp
+
+_FACTORIES: tuple[Callable[..., Method], ...] = (
+  backprop,
+  silva_almeida,
+  steepest_descent,
+  fletcher_reeves,
+  polak_ribiere,
+  powell_cg,
+  dfp,
+  bfgs,
+)
+
+METHODS: dict[str, Callable[..., Method]] = {make.__name__: make for make in _FACTORIES}

@@ -1,0 +1,26 @@
+"""Small helpers over pytrees and vectors that methods, driver and engines share."""
+
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+Tree = TypeVar("Tree")
+
+
+def select(condition: Any, chosen: Tree, otherwise: Tree) -> Tree:
+  """`jnp.where` over two pytrees of one structure."""
+  return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), chosen, otherwise)
+
+
+def zeros_like(shapes: Tree) -> Tree:
+  return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
+
+
+def norm(vector: jax.Array) -> jax.Array:
+  """The Euclidean length, without the overflow and underflow of squaring in float32."""
+  if vector.dtype == jnp.float64:
+    return jnp.sqrt(vector @ vector)
+  largest = jnp.maximum(jnp.max(jnp.abs(vector)), jnp.finfo(vector.dtype).tiny)
+  scaled = vector * (1 / largest)
+  return largest * jnp.sqrt(scaled @ scaled)
