@@ -49,10 +49,15 @@ def _cast(value: Any, dtype: Any) -> Any:
 
 
 def stage_objective(
-  fun: Callable[..., Any], params: Any, args: Sequence[Any], has_aux: bool
+  fun: Callable[..., Any],
+  params: Any,
+  args: Sequence[Any],
+  has_aux: bool,
+  tidy: Callable[[Any], Any] = lambda output: output,
 ) -> tuple[Staged, list[Any]]:
   """Traces `fun` once. The result is called as `staged(data, params)` and gives (output, aux).
 
+  `tidy` is applied to the output.
   `data` holds the arrays and floats in `args` and whatever arrays `fun` closes over. Anything else
   in `args`, such as an integer or a string, is part of the program.
   """
@@ -70,7 +75,8 @@ def stage_objective(
     output = fun(params, *structure.unflatten(merged))
     if has_aux and not (isinstance(output, tuple | list) and len(output) == 2):
       raise TypeError("With has_aux=True the function must return a pair, (output, aux).")
-    return tuple(output) if has_aux else (output, None)
+    output, aux = output if has_aux else (output, None)
+    return tidy(output), aux
 
   with jax.default_matmul_precision("highest"):  # TF32's noise would defeat any line search.
     staged, captured = stage(call, data, jax.tree.map(shape_of, params))

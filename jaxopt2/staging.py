@@ -28,6 +28,10 @@ class Staged:
   def out_shapes(self) -> Any:
     return jax.tree.unflatten(self.out_tree, [shape_of(v.aval) for v in self.jaxpr.outvars])
 
+  @property
+  def has_custom_vjp(self) -> bool:
+    return _uses(self.jaxpr, "custom_vjp_call")
+
   @functools.cached_property
   def _key(self) -> tuple[int, Hashable]:
     key: Hashable = (_fingerprint(self.jaxpr), self.out_tree)
@@ -58,6 +62,12 @@ def stage(function: Callable[..., Any], *args: Any) -> tuple[Staged, list[Any]]:
 
 
 _CUSTOM_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call")
+
+
+def _uses(jaxpr: core.Jaxpr, primitive: str) -> bool:
+  inner = (part for eqn in jaxpr.eqns for part in core.jaxprs_in_params(eqn.params))
+  here = any(eqn.primitive.name == primitive for eqn in jaxpr.eqns)
+  return here or any(_uses(part, primitive) for part in inner)
 
 
 def _unjitted_equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:

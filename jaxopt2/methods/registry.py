@@ -5,6 +5,7 @@ from collections.abc import Callable
 from jaxopt2.methods.base import Method
 from jaxopt2.methods.conjugate import fletcher_reeves, polak_ribiere, powell_cg
 from jaxopt2.methods.gradient import backprop, silva_almeida, steepest_descent
+from jaxopt2.methods.marquardt import levenberg_marquardt
 from jaxopt2.methods.quasi_newton import bfgs, dfp
 
 _FACTORIES: tuple[Callable[..., Method], ...] = (
@@ -16,6 +17,7 @@ _FACTORIES: tuple[Callable[..., Method], ...] = (
   powell_cg,
   dfp,
   bfgs,
+  levenberg_marquardt,
 )
 
 METHODS: dict[str, Callable[..., Method]] = {make.__name__: make for make in _FACTORIES}
