@@ -2,7 +2,8 @@
 
 `h` estimates the inverse Hessian. `reset_every` and `max_step` are explained at `descent`.
 `initial_scale` sets the first `h` to that multiple of the identity; by default it is chosen in the
-problem's own units, so that scaling the loss changes nothing.
+problem's own units, so that scaling the loss changes nothing. It may also name one of Shanno and
+Phua's rules, which rescale `h` once, after the first search: "curvature" or "first_step".
 """
 
 from collections.abc import Callable
@@ -10,36 +11,56 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from jaxopt2.line_searches import LineSearch, brent, strong_wolfe
+from jaxopt2.line_searches import LineSearch, backtracking, brent, strong_wolfe
 from jaxopt2.methods.base import Method, Scalar, check_range, factory, identity, like
 from jaxopt2.methods.descent import Direction, Step, descent
 
+Member = Callable[[jax.Array, jax.Array, jax.Array], tuple[Scalar, Scalar]]
+InitialScale = Scalar | str | None
 
-def family_update(
-  h: jax.Array,
-  step: Step,
-  choose: Callable[[jax.Array, jax.Array, jax.Array], tuple[Scalar, Scalar]],
-) -> jax.Array:
+
+def family_update(h: jax.Array, step: Step, choose: Member) -> jax.Array:
   """Beigi's eq 12 in O(n^2), with `(mu, theta) = choose(a, b, c)`. (1, 0) is DFP; (1, 1) is BFGS.
 
-  Here a = y'Hy, b = s'y and c = s'H^-1 s. The update is skipped without positive curvature.
+  Here a = y'Hy, b = s'y and c = s'H^-1 s. `choose` gets all three divided by b, so that their
+  products stay in range. The update is skipped without positive curvature, or if theta is NaN.
   """
   s, y = step.s, step.y
   hy = h @ y
   a, b, c = y @ hy, s @ y, -step.length * (s @ step.old_grad)
-  mu, theta = choose(a, b, c)
+  mu, theta = choose(a / b, jnp.ones_like(b), c / b)
   # Eq 12 expands to mu H + s p' + Hy q'.
   p = (1 + mu * theta * a / b) / b * s - mu * theta / b * hy
   q = mu * (theta - 1) / a * hy - mu * theta / b * s
-  curved = (b > 0) & (a > 0)
-  mu, p, q = jnp.where(curved, mu, 1), jnp.where(curved, p, 0), jnp.where(curved, q, 0)
+  usable = (b > 0) & (mu > 0) & jnp.isfinite(mu * theta / a)
+  mu, p, q = jnp.where(usable, mu, 1), jnp.where(usable, p, 0), jnp.where(usable, q, 0)
   return mu * h + jnp.outer(s, p) + jnp.outer(hy, q)
 
 
+def rank_one_member(a: jax.Array, b: jax.Array, c: jax.Array) -> tuple[Scalar, Scalar]:
+  """Broyden's H + e e'/(e'y) with e = s - Hy, unless e is nearly orthogonal to y."""
+  safe = (b - a) ** 2 > jnp.finfo(a.dtype).eps * jnp.abs(a * (a - 2 * b + c))
+  return 1, jnp.where(safe, b / (b - a), jnp.nan)
+
+
+def hoshino_member(a: jax.Array, b: jax.Array, c: jax.Array) -> tuple[Scalar, Scalar]:
+  return 1, b / (a + b)  # Eq 3, whose denominator is misprinted.
+
+
+def davidon_member(a: jax.Array, b: jax.Array, c: jax.Array) -> tuple[Scalar, Scalar]:
+  """Eq 14: the theta with the least condition number of H^-1 H+."""
+  spread = a * c - b**2
+  theta = jnp.where(b * (a + c) <= 2 * a * c, b * (c - b) / spread, b / (b - a))
+  # With s parallel to Hy every theta gives the same update, and eq 14 may be 0/0.
+  return 1, jnp.where(spread > jnp.finfo(a.dtype).eps ** 0.5 * b**2, theta, 1)
+
+
 def quasi_newton(
-  update_matrix: Callable[[jax.Array, Step], jax.Array], initial_scale: Scalar | None = None
+  update_matrix: Callable[[jax.Array, Step], jax.Array], initial_scale: InitialScale = None
 ) -> Direction:
   """The direction `-h @ grad`, with `h` revised by `update_matrix(h, step)`."""
+  if isinstance(initial_scale, str):
+    return _shanno_phua(quasi_newton(update_matrix), initial_scale)
   check_range("initial_scale", initial_scale, 0)
 
   def init(grad: jax.Array, scale: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -53,15 +74,65 @@ def quasi_newton(
   return Direction(init, update, newton_like=True)
 
 
+def family(choose: Member, initial_scale: InitialScale = None) -> Direction:
+  """The direction rule of one member of eq 12's family."""
+  return quasi_newton(lambda h, step: family_update(h, step, choose), initial_scale)
+
+
+def _shanno_phua(rule: Direction, name: str) -> Direction:
+  """Multiplies `h`, before its first update, by b/a or by the length of the first step."""
+  if name not in ("curvature", "first_step"):
+    raise ValueError(f'initial_scale must be a number, "curvature" or "first_step"; got {name!r}.')
+  Memory = tuple[jax.Array, jax.Array]
+
+  def init(grad: jax.Array, scale: jax.Array) -> tuple[jax.Array, Memory]:
+    direction, h = rule.init(grad, scale)
+    return direction, (h, jnp.bool_(True))
+
+  def update(memory: Memory, step: Step) -> tuple[jax.Array, Memory]:
+    h, first = memory
+    factor = (step.s @ step.y) / (step.y @ (h @ step.y)) if name == "curvature" else step.length
+    factor = jnp.where(first & (factor > 0), factor, 1)
+    direction, h = rule.update(factor * h, step._replace(length=step.length / factor))
+    return direction, (h, jnp.bool_(False))
+
+  return Direction(init, update, newton_like=True)
+
+
+def modified_gradient(rule: Direction) -> Direction:
+  """Hoshino's directions for weak searches (Beigi's section 2), from a quasi-Newton `rule`.
+
+  The gradient is replaced by the one that an exact search would have found (eqs 4 and 5), so the
+  new direction is conjugate to the last step however poor the search was.
+  """
+  Memory = tuple[jax.Array, jax.Array]
+
+  def init(grad: jax.Array, scale: jax.Array) -> tuple[jax.Array, Memory]:
+    direction, memory = rule.init(grad, scale)
+    return direction, (memory, jnp.ones_like(scale))
+
+  def update(old: Memory, step: Step) -> tuple[jax.Array, Memory]:
+    plain, memory = rule.update(old[0], step)
+    b = step.s @ step.y
+    modified = plain + (step.s @ step.grad) / b * step.s  # -H (g + epsilon y), since H y = s.
+    # It vanishes when g is parallel to y, as it always is in one dimension.
+    useful = (b > 0) & (step.grad @ modified <= 0.5 * (step.grad @ plain))
+    # A weak search never lengthens a step, and without curvature neither does the update.
+    boost = jnp.where(b > 0, 1, 2 * step.length * old[1])
+    return jnp.where(useful, modified, boost * plain), (memory, boost)
+
+  return Direction(init, update, newton_like=True)
+
+
 @factory
 def dfp(
   line_search: LineSearch | None = None,
   reset_every: Scalar | None = 1,
   max_step: Scalar | None = None,
-  initial_scale: Scalar | None = None,
+  initial_scale: InitialScale = None,
 ) -> Method:
   """Davidon-Fletcher-Powell (van der Smagt's eq 24). It needs an accurate search, and resets."""
-  rule = quasi_newton(lambda h, step: family_update(h, step, lambda a, b, c: (1, 0)), initial_scale)
+  rule = family(lambda a, b, c: (1, 0), initial_scale)
   return descent(rule, line_search or brent(), reset_every=reset_every, max_step=max_step)
 
 
@@ -70,8 +141,50 @@ def bfgs(
   line_search: LineSearch | None = None,
   reset_every: Scalar | None = None,
   max_step: Scalar | None = None,
-  initial_scale: Scalar | None = None,
+  initial_scale: InitialScale = None,
 ) -> Method:
   """Broyden-Fletcher-Goldfarb-Shanno."""
-  rule = quasi_newton(lambda h, step: family_update(h, step, lambda a, b, c: (1, 1)), initial_scale)
+  rule = family(lambda a, b, c: (1, 1), initial_scale)
+  return descent(rule, line_search or strong_wolfe(), reset_every=reset_every, max_step=max_step)
+
+
+@factory
+def broyden_rank_one(
+  line_search: LineSearch | None = None,
+  reset_every: Scalar | None = None,
+  max_step: Scalar | None = None,
+  initial_scale: InitialScale = None,
+) -> Method:
+  """Broyden's symmetric rank-one update. `h` may turn indefinite; an uphill direction resets it."""
+  rule = family(rank_one_member, initial_scale)
+  return descent(rule, line_search or strong_wolfe(), reset_every=reset_every, max_step=max_step)
+
+
+@factory
+def hoshino(
+  line_search: LineSearch | None = None,
+  reset_every: Scalar | None = None,
+  max_step: Scalar | None = None,
+  initial_scale: InitialScale = None,
+  modified: bool = True,
+) -> Method:
+  """Hoshino's update with his modified gradient and a weak search: Beigi's ILSL (section 2).
+
+  `modified=False` uses the plain gradient, and by default a strong Wolfe search.
+  """
+  rule, search = family(hoshino_member, initial_scale), strong_wolfe()
+  if modified:
+    rule, search = modified_gradient(rule), backtracking()
+  return descent(rule, line_search or search, reset_every=reset_every, max_step=max_step)
+
+
+@factory
+def davidon_unprojected(
+  line_search: LineSearch | None = None,
+  reset_every: Scalar | None = None,
+  max_step: Scalar | None = None,
+  initial_scale: InitialScale = None,
+) -> Method:
+  """Davidon's optimally conditioned update of `h` itself, without projections (eqs 12-14)."""
+  rule = family(davidon_member, initial_scale)
   return descent(rule, line_search or strong_wolfe(), reset_every=reset_every, max_step=max_step)

@@ -4,9 +4,12 @@ from collections.abc import Callable
 
 from jaxopt2.methods.base import Method
 from jaxopt2.methods.conjugate import fletcher_reeves, polak_ribiere, powell_cg
+from jaxopt2.methods.davidon import davidon, lsfl
 from jaxopt2.methods.gradient import backprop, silva_almeida, steepest_descent
 from jaxopt2.methods.marquardt import levenberg_marquardt
-from jaxopt2.methods.quasi_newton import bfgs, dfp
+from jaxopt2.methods.quasi_newton import bfgs, broyden_rank_one, davidon_unprojected, dfp, hoshino
+from jaxopt2.methods.secant import greenstadt, pearson, projected_newton
+from jaxopt2.methods.self_scaling import ssvm
 
 _FACTORIES: tuple[Callable[..., Method], ...] = (
   backprop,
@@ -18,6 +21,15 @@ _FACTORIES: tuple[Callable[..., Method], ...] = (
   dfp,
   bfgs,
   levenberg_marquardt,
+  broyden_rank_one,
+  pearson,
+  greenstadt,
+  projected_newton,
+  ssvm,
+  hoshino,
+  davidon_unprojected,
+  davidon,
+  lsfl,
 )
 
 METHODS: dict[str, Callable[..., Method]] = {make.__name__: make for make in _FACTORIES}
