@@ -8,11 +8,14 @@ from jaxopt2.methods.base import Method, Point, State, rise
 from jaxopt2.methods.conjugate import fletcher_reeves, polak_ribiere, powell_cg
 from jaxopt2.methods.davidon import davidon, lsfl
 from jaxopt2.methods.descent import Direction, Step, descent
+from jaxopt2.methods.from_optax import from_optax
 from jaxopt2.methods.gradient import backprop, silva_almeida, steepest_descent
+from jaxopt2.methods.limited_memory import lbfgs
 from jaxopt2.methods.marquardt import levenberg_marquardt
 from jaxopt2.methods.quasi_newton import bfgs, broyden_rank_one, davidon_unprojected, dfp, hoshino
 from jaxopt2.methods.registry import METHODS
 from jaxopt2.methods.secant import greenstadt, pearson, projected_newton
+from jaxopt2.methods.self_scaled_broyden import ssbroyden
 from jaxopt2.methods.self_scaling import ssvm
 from jaxopt2.problems import Network, Problem
 from jaxopt2.result import Result, Status

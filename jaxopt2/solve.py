@@ -11,6 +11,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from jaxopt2 import arguments, driver, engines
+from jaxopt2.layout import Layout
 from jaxopt2.methods.base import Method, Point, Scalar
 from jaxopt2.methods.quasi_newton import bfgs
 from jaxopt2.result import Result
@@ -159,8 +160,9 @@ def _solve(
     bounds=goal.bounds and (flat(goal.bounds[0]), flat(goal.bounds[1])),
     milestones=cast(goal.milestones),
   )
+  layout = Layout.of(params)
   # Jitted so that the driver's look at its shapes and its call share one trace.
-  evaluate = jax.jit(lambda x: loss.evaluate(x, unravel, data, method))
+  evaluate = jax.jit(lambda x: loss.evaluate(x, unravel, data, method)._replace(layout=layout))
   with jax.default_matmul_precision("highest"):
     result = driver.drive(evaluate, start, method, goal, engine, progress)
   return result._replace(params=unravel(result.params))

@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxopt2.layout import Layout
+
 Scalar = float | jax.Array  # A hyperparameter. It may be traced, so that `vmap` can sweep it.
 
 
@@ -23,6 +25,7 @@ class Point(NamedTuple):
     free: With bounds, False for parameters that the gradient presses against one.
     curvature: The Gauss-Newton matrix, for a method with `needs_curvature`.
     aux: The objective's extra output, which a method only carries along.
+    layout: How the caller's pytree maps onto the flat vector.
   """
 
   params: jax.Array
@@ -31,6 +34,11 @@ class Point(NamedTuple):
   free: jax.Array | None = None
   curvature: jax.Array | None = None
   aux: Any = None
+  layout: Layout | None = None
+
+  def unflatten(self, vector: jax.Array) -> Any:
+    """`vector` shaped like the caller's parameters, for a method that treats layers differently."""
+    return vector if self.layout is None else self.layout.unflatten(vector)
 
   def project(self, vector: jax.Array) -> jax.Array:
     """`vector` without its components along parameters held at a bound."""
