@@ -10,13 +10,17 @@ from jaxopt2.methods.davidon import davidon, lsfl
 from jaxopt2.methods.descent import Direction, Step, descent
 from jaxopt2.methods.from_optax import from_optax
 from jaxopt2.methods.gradient import backprop, silva_almeida, steepest_descent
+from jaxopt2.methods.hybrid import hybrid
 from jaxopt2.methods.limited_memory import lbfgs
 from jaxopt2.methods.marquardt import levenberg_marquardt
 from jaxopt2.methods.quasi_newton import bfgs, broyden_rank_one, davidon_unprojected, dfp, hoshino
 from jaxopt2.methods.registry import METHODS
+from jaxopt2.methods.scaled_conjugate import scaled_cg
 from jaxopt2.methods.secant import greenstadt, pearson, projected_newton
 from jaxopt2.methods.self_scaled_broyden import ssbroyden
 from jaxopt2.methods.self_scaling import ssvm
+from jaxopt2.methods.sequence import sequence
+from jaxopt2.optax_adapter import as_optax
 from jaxopt2.problems import Network, Problem
 from jaxopt2.result import Result, Status
 from jaxopt2.robust import cauchy, huber

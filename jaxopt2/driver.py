@@ -108,12 +108,20 @@ def drive(
     status = _first_of(
       (exact, Status.CONVERGED), (again, _START), (near, Status.CONVERGED), otherwise=Status.STALLED
     )
+    return restart(run)._replace(status=status)
+
+  def restart(run: _Run) -> _Run:
     return run._replace(
       state=run.state._replace(trial=run.best.params),
       progress=stopping.restarted(run.progress, run.iterations, run.evaluations),
-      status=status,
+      status=jnp.int32(_START),
       restarts=run.restarts + 1,
     )
+
+  def begin(run: _Run, point: Point) -> State:
+    if method.fallback is None:
+      return method.init(point)
+    return lax.cond(run.restarts == 0, method.init, method.fallback, point)
 
   def ask_for_probe(run: _Run) -> _Run:
     state = run.state._replace(trial=stopping.probe(run.best, start))
@@ -123,9 +131,11 @@ def drive(
     run, records = carry
     point = examine(confine(run.state.trial))
     starting, probing = run.status == _START, run.status == _PROBE
-    state = lax.cond(starting, lambda: method.init(point), lambda: method.update(run.state, point))
+    state = lax.cond(starting, lambda: begin(run, point), lambda: method.update(run.state, point))
     run = run._replace(state=state, evaluations=run.evaluations + 1)
     run = _when((state.accepted | starting) & ~probing, lambda r: accept(r, starting), run)
+    if method.fallback is not None:
+      run = _when((run.status == int(Status.STALLED)) & (run.restarts == 0), restart, run)
     settled = stopping.has_settled(state.point, confine(state.trial), run.progress, run.iterations)
     run = _when((run.status == _STEP) & settled, ask_for_probe, run)
     run = _when(probing, lambda r: judge(r, point), run)

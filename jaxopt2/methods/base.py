@@ -68,11 +68,13 @@ class Method(NamedTuple):
     init: From the evaluated start to the first state. Also called to restart a stalled run.
     update: From a state and the evaluation of its `trial` to the next state.
     needs_curvature: Whether it needs `Point.curvature`, which only residuals can give.
+    fallback: Restarts a run in place of `init`, and is tried once before a slow run is given up.
   """
 
   init: Callable[[Point], State]
   update: Callable[[State, Point], State]
   needs_curvature: bool = False
+  fallback: Callable[[Point], State] | None = None
 
 
 def rise(origin: Point, point: Point) -> jax.Array:
