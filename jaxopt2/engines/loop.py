@@ -106,11 +106,11 @@ class Batch:
       for x, axes in zip(operands, self.axes, strict=True)
     ]
 
-  def row(self, axes: tuple[int, ...], trial: jax.Array) -> jax.Array:
-    """The row of a flattened operand that belongs to a trial."""
+  def row(self, axes: tuple[int, ...], trial: Any) -> Any:
+    """The row of a flattened operand that belongs to a trial, given as any kind of integer."""
     if len(axes) == len(self.shape):
       return trial
-    row = jnp.zeros_like(trial)
+    row = trial * 0
     for axis in axes:
       position = trial // math.prod(self.shape[axis + 1 :]) % self.shape[axis]
       row = row * self.shape[axis] + position

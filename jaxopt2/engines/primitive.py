@@ -13,8 +13,8 @@ import jax.numpy as jnp
 from jax.extend import core
 from jax.interpreters import batching, mlir
 
-from jaxopt2.engines import pool
-from jaxopt2.engines.choice import Choice, choose
+from jaxopt2.engines import experimental, pool, sharding
+from jaxopt2.engines.choice import Choice, Plan, plan
 from jaxopt2.engines.loop import Arrays, Batch, Loop, trace_loop
 
 _trials = core.Primitive("jaxopt2_trials")
@@ -46,7 +46,10 @@ def explain(function: Callable[..., Any], *args: Any, platform: str | None = Non
 
   Example: `explain(jax.vmap(trial), keys)`. `platform` is "cpu" or "gpu"; by default JAX's own.
   """
+  return [found.choice for found in plans(function, *args, platform=platform)]
 
+
+def plans(function: Callable[..., Any], *args: Any, platform: str | None = None) -> list[Plan]:
   def solves(jaxpr: core.Jaxpr) -> Iterator[dict[str, Any]]:
     for eqn in jaxpr.eqns:
       if eqn.primitive is _trials:
@@ -55,11 +58,10 @@ def explain(function: Callable[..., Any], *args: Any, platform: str | None = Non
         yield from solves(inner)
 
   jaxpr = jax.make_jaxpr(function)(*args).jaxpr
-  return [choose(**params, platform=platform or jax.default_backend()) for params in solves(jaxpr)]
-
-
-def _output_types(*operands: Any, loop: Loop, batch: Batch, engine: str) -> list[Any]:
-  return [jax.core.ShapedArray(batch.shape + y.shape, y.dtype) for y in loop.outputs]
+  platform = platform or jax.default_backend()
+  return [
+    plan(**params, platform="cuda" if platform == "gpu" else platform) for params in solves(jaxpr)
+  ]
 
 
 def _add_axis(
@@ -75,14 +77,21 @@ def _add_axis(
   return outputs, [0] * len(outputs)
 
 
-def _run_batch(loop: Loop, batch: Batch, engine: str, platform: str, *operands: Any) -> Arrays:
-  choice = choose(loop, batch, engine, platform)
-  return pool.run_pool(loop, batch, operands, choice.lanes)
-
-
 def _lower(ctx: Any, *operands: Any, loop: Loop, batch: Batch, engine: str) -> Any:
-  run = functools.partial(_run_batch, loop, batch, engine, ctx.module_context.platforms[0])
-  return mlir.lower_fun(run, multiple_results=True)(ctx, *operands)
+  platform, context = ctx.module_context.platforms[0], ctx.module_context.axis_context
+  devices = context.mesh.size if hasattr(context, "mesh") else getattr(context, "num_devices", 1)
+
+  def run(batch: Batch, operands: Arrays) -> Arrays:
+    _, kernel, lanes = plan(loop=loop, batch=batch, engine=engine, platform=platform)
+    if kernel is None:
+      return pool.run_pool(loop, batch, operands, lanes)
+    return batch.unflatten(kernel.launch(operands, min(devices, jax.local_device_count())))
+
+  function: Callable[..., Arrays] = lambda *operands: run(batch, operands)
+  if devices > 1 and batch.shape and batch.size:
+    plan(loop=loop, batch=batch, engine=engine, platform=platform)  # Raises here, not inside XLA.
+    function = sharding.on_each_device(run, loop, batch)
+  return mlir.lower_fun(function, multiple_results=True)(ctx, *operands)
 
 
 def _run_eagerly(*operands: jax.Array, **params: Any) -> Arrays:
@@ -91,6 +100,7 @@ def _run_eagerly(*operands: jax.Array, **params: Any) -> Arrays:
 
 
 _trials.def_impl(_run_eagerly)
-_trials.def_abstract_eval(_output_types)
+_trials.def_abstract_eval(lambda *x, loop, batch, engine: sharding.output_types(loop, batch, x))
 batching.primitive_batchers[_trials] = _add_axis
 mlir.register_lowering(_trials, _lower)
+experimental.prim_requires_devices_during_lowering.add(_trials)

@@ -1,0 +1,369 @@
+"""Elementary functions as IR, for any lane count and both processors, good to a few ulps.
+
+No system library offers vector and PTX versions of these, so they are built from arithmetic.
+"""
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+
+import numpy as np
+
+from jaxopt2.engines.fused import series
+from jaxopt2.engines.fused.ir import F32, F64, I64, Num, Pointer, subroutine
+from jaxopt2.engines.fused.memory import Buffer
+
+inlined = subroutine("alwaysinline")
+
+
+def polynomial(x: Num, coefficients: Sequence[float]) -> Num:
+  """Horner's rule, on the even and odd terms apart when that shortens the wait for the result."""
+  if len(coefficients) > 6:
+    return polynomial(x * x, coefficients[1::2]).fma(x, polynomial(x * x, coefficients[::2]))
+  total = x.like(coefficients[-1])
+  for coefficient in coefficients[-2::-1]:
+    total = total.fma(x, coefficient)
+  return total
+
+
+def divide(x: Num, y: Num) -> Num:
+  if x.code.module.gpu and x.dtype == F32:  # Within 2 ulps, and what XLA itself uses.
+    return x.code.call("llvm.nvvm.div.full", F32, x, y)
+  return x / y
+
+
+def bits(x: Num) -> Num:
+  return x.bitcast(np.dtype(f"i{x.dtype.itemsize}"))
+
+
+def copysign(size: Num, sign: Num) -> Num:
+  return size.intrinsic("copysign", sign)
+
+
+def sqrt(x: Num) -> Num:
+  return x.intrinsic("sqrt")
+
+
+def _clip(x: Num, low: float, high: float) -> Num:
+  """Lets NaN through."""
+  x = (x < low).select(low, x)
+  return (x > high).select(high, x)
+
+
+def _nearest(x: Num, factor: float, bias: int = 0) -> tuple[Num, Num]:
+  """`round(x * factor)`, and an integer whose low bits are that plus `bias`."""
+  shifter = 1.5 * 2.0 ** np.finfo(x.dtype).nmant + bias  # Adding it rounds away the fraction.
+  shifted = x.fma(factor, shifter)
+  return shifted - shifter, bits(shifted)
+
+
+def _subtract_multiple(x: Num, count: Num, constant: Fraction, pieces: int) -> Num:
+  for piece in series.pieces(constant, x.dtype, pieces):
+    x = count.fma(-piece, x)
+  return x
+
+
+def _split_exponential(x: Num, shift: int = 0) -> tuple[Num, Num]:
+  """`(r, 2^(k + shift))` where x = r + k log 2. The power must be a normal number or infinite."""
+  info = np.finfo(x.dtype)
+  k, biased = _nearest(x, 1 / math.log(2), info.maxexp - 1 + shift)
+  return _subtract_multiple(x, k, series.log_2(), 2), (biased << info.nmant).bitcast(x.dtype)
+
+
+def _exp_series(k: int) -> Fraction:
+  return Fraction(1, math.factorial(k + 2))
+
+
+def _small_expm1(r: Num) -> Num:
+  return (r * r).fma(polynomial(r, series.economised(_exp_series, -0.35, 0.35, r.dtype)), r)
+
+
+def _log_of_largest(x: Num) -> float:
+  return np.finfo(x.dtype).maxexp * math.log(2)
+
+
+def _scaled_exp(r: Num, k: Num) -> Num:
+  """exp(r) 2^k. Scaling twice by about 2^(k/2) overflows and underflows at the right places."""
+  info = np.finfo(r.dtype)
+  half, first = _nearest(k, 0.5, info.maxexp - 1)
+  _, second = _nearest(k - half, 1, info.maxexp - 1)
+  power_of_2 = lambda biased: (biased << info.nmant).bitcast(r.dtype)
+  return (1 + _small_expm1(r)) * power_of_2(first) * power_of_2(second)
+
+
+@inlined
+def exp(x: Num) -> Num:
+  x = _clip(x, -1.5 * _log_of_largest(x), 1.5 * _log_of_largest(x))
+  k, _ = _nearest(x, 1 / math.log(2))
+  return _scaled_exp(_subtract_multiple(x, k, series.log_2(), 2), k)
+
+
+@inlined
+def exp2(x: Num) -> Num:
+  x = _clip(x, -1.5 * np.finfo(x.dtype).maxexp, 1.5 * np.finfo(x.dtype).maxexp)
+  k, _ = _nearest(x, 1)
+  return _scaled_exp((x - k) * math.log(2), k)
+
+
+@inlined
+def expm1(x: Num) -> Num:
+  r, half_power = _split_exponential(_clip(x, -50, _log_of_largest(x) + 0.1), shift=-1)
+  result = 2 * half_power.fma(_small_expm1(r), half_power - 0.5)
+  return (abs(x) < np.finfo(x.dtype).eps / 4).select(x, result)
+
+
+def _even_and_odd(r: Num) -> tuple[Num, Num]:
+  """exp(r) is (even + r odd) / (even - r odd): a function that divides anyway gets it cheaply."""
+  coefficients = series.exp_pade(6 if r.dtype == F64 else 3)
+  return polynomial(r * r, coefficients[::2]), polynomial(r * r, coefficients[1::2])
+
+
+@inlined
+def logistic(x: Num) -> Num:
+  r, power = _split_exponential(_clip(-x, -50, _log_of_largest(x)))
+  even, odd = _even_and_odd(r)
+  below = (-r).fma(odd, even)
+  return divide(below, power.fma(r.fma(odd, even), below))
+
+
+@inlined
+def tanh(x: Num) -> Num:
+  r, power = _split_exponential(_clip(2 * abs(x), -1, 50))
+  even, odd = _even_and_odd(r)
+  less, more, odd = power - 1, power + 1, r * odd
+  return copysign(divide(less.fma(even, more * odd), more.fma(even, less * odd)), x)
+
+
+def _split_logarithm(x: Num) -> tuple[Num, Num]:
+  """`(f, k)` where x = (1 + f) 2^k and 1 + f is within a factor of sqrt(2) of 1."""
+  info = np.finfo(x.dtype)
+  subnormal = x < info.tiny
+  pattern = bits(subnormal.select(x * 2.0**60, x))
+  lowest = bits(x.like(math.sqrt(0.5)))
+  biased = (pattern - lowest + bits(x.like(1))).shift_right_logical(info.nmant)
+  mantissa = ((pattern - lowest) & (2**info.nmant - 1)) + lowest
+  whole = 2.0**info.nmant  # An integer placed in this float's low bits needs no conversion.
+  k = (biased | bits(x.like(whole))).bitcast(x.dtype) - (whole + info.maxexp - 1)
+  return mantissa.bitcast(x.dtype) - 1, subnormal.select(k - 60, k)
+
+
+def _atanh_series(k: int) -> Fraction:
+  return Fraction(2, 2 * k + 3)
+
+
+def _atanh_tail(s: Num) -> Num:
+  """(2 atanh(s) - 2s) / s."""
+  return s * s * polynomial(s * s, series.economised(_atanh_series, 0, 0.03, s.dtype))
+
+
+def _logarithm(x: Num, of_2: Fraction, of_e: float) -> Num:
+  """In the base in which the logarithms of 2 and e are as given."""
+  f, k = _split_logarithm(x)
+  s = divide(f, 2 + f)  # log(1 + f) = 2 atanh(s), and 2s = f - sf.
+  high, low = series.pieces(of_2, x.dtype, 2)
+  result = k.fma(high, (f + s.fma(_atanh_tail(s) - f, k * low)) * of_e)
+  special = x.equals(0).select(x.like(-np.inf), (x < 0).select(np.nan, x))
+  return ((x > 0) & (x < np.inf)).select(result, special)
+
+
+@inlined
+def log(x: Num) -> Num:
+  return _logarithm(x, series.log_2(), 1)
+
+
+@inlined
+def log2(x: Num) -> Num:
+  return _logarithm(x, Fraction(1), 1 / math.log(2))
+
+
+@inlined
+def log1p(x: Num) -> Num:
+  rounded = 1 + x
+  lost = divide(x - (rounded - 1), rounded)
+  result = log(rounded) + ((rounded > 0) & (rounded < np.inf)).select(lost, 0)
+  return rounded.equals(1).select(x, result)
+
+
+@subroutine()
+def _positive_power(x: Num, y: Num) -> Num:
+  """The logarithm is kept in two floats, since y magnifies its error."""
+  if x.dtype == F32:
+    return exp(y.astype(F64) * log(x.astype(F64))).astype(F32)
+  f, k = _split_logarithm(x)
+  denominator = 2 + f
+  s = f / denominator
+  s_low = ((-s).fma(denominator, f) - s * (f - (denominator - 2))) / denominator
+  tail = s.fma(_atanh_tail(s), 2 * s_low.fma(s * s, s_low))
+  coarse = math.floor(series.log_2() * 2**40) / 2**40  # So short that k times it is exact.
+  total = k * coarse + 2 * s
+  tail = (k * coarse - total + 2 * s) + k.fma(float(series.log_2() - Fraction(coarse)), tail)
+  high = total + tail
+  product = y * high
+  lost = y.fma(total - high + tail, y.fma(high, -product))
+  ordinary = (x > 0) & (x < np.inf)
+  result = exp(ordinary.select(product, y * (x - 1) * np.inf))
+  return result * (ordinary & (abs(product) < 800)).select(1 + lost, 1)
+
+
+@inlined
+def power(x: Num, y: Num) -> Num:
+  whole = y.intrinsic("floor").equals(y)
+  odd = whole & (0.5 * y).intrinsic("floor").differs(0.5 * y)
+  result = _positive_power(abs(x), y)
+  result = (abs(x).equals(1) & y.equals(y)).select(1, result)
+  result = odd.select(copysign(result, x), result)
+  result = ((x < 0) & (x > -np.inf) & ~whole).select(np.nan, result)
+  # These are exact, and with a constant exponent such as 2.0 they are all that LLVM keeps.
+  for exponent, exact in ((1, x), (2, x * x), (3, x * x * x)):
+    result = y.equals(exponent).select(exact, result)
+  return (y.equals(0) | x.equals(1)).select(1, result)
+
+
+@subroutine()
+def cbrt(x: Num) -> Num:
+  root = copysign(exp(log(abs(x)) * (1 / 3)), x)
+  refined = (x / (root * root) - root).fma(1 / 3, root)
+  return (x.equals(0) | abs(x).equals(np.inf)).select(x, refined)
+
+
+def _half_exp(x: Num) -> Num:
+  """exp(x) / 2, which stays finite a little longer than exp(x)."""
+  root = exp(0.5 * x)
+  return 0.5 * root * root
+
+
+@subroutine()
+def sinh(x: Num) -> Num:
+  t = expm1(abs(x))
+  return copysign((abs(x) < 40).select(0.5 * (t + t / (t + 1)), _half_exp(abs(x))), x)
+
+
+@subroutine()
+def cosh(x: Num) -> Num:
+  half = _half_exp(abs(x))
+  return half + 0.25 / half
+
+
+def _log_of_sum(x: Num, excess: Num) -> Num:
+  """log(1 + excess), where excess is about 2x for a large x and may then have overflowed."""
+  large = x > 1e9
+  return log1p(large.select(x - 1, excess)) + large.select(x.like(math.log(2)), 0)
+
+
+@subroutine()
+def asinh(x: Num) -> Num:
+  size = abs(x)
+  return copysign(_log_of_sum(size, size + size * (size / (1 + sqrt(x.fma(x, 1))))), x)
+
+
+@subroutine()
+def acosh(x: Num) -> Num:
+  return (x < 1).select(np.nan, _log_of_sum(x, (x - 1) + sqrt((x - 1) * (x + 1))))
+
+
+@subroutine()
+def atanh(x: Num) -> Num:
+  return copysign(0.5 * log1p(2 * abs(x) / (1 - abs(x))), x)
+
+
+def _quarter_turns_exactly(x: Num) -> tuple[Num, Num]:
+  """For a large float64, x * 2 / pi modulo 4 as a whole number and a fraction (Payne and Hanek)."""
+  exponent = (bits(x).shift_right_logical(52) - 1023) & 1023
+  mantissa = copysign(((bits(x) & (2**52 - 1)) | bits(x.like(2.0**52))).bitcast(F64), x)
+  table = Buffer(x.code, Pointer(x.code.module.table(series.quarter_turns())), (3072,), F64)
+  first, second, third = (table.load_at(exponent.astype(I64) * 3 + i) for i in range(3))
+  high, middle = mantissa * first, mantissa * second
+  turns = (0.25 * high).intrinsic("roundeven").fma(-4, high) + mantissa.fma(first, -high)
+  whole = (turns + middle).intrinsic("roundeven")
+  return whole, (turns - whole + middle) + mantissa.fma(third, mantissa.fma(second, -middle))
+
+
+@subroutine("noinline cold")
+def _wrap_angle(x: Num) -> Num:
+  """The part of a large angle beyond its nearest quarter turn."""
+  _, fraction = _quarter_turns_exactly(x.astype(F64))
+  return (fraction * (math.pi / 2)).astype(x.dtype) + (x - x)  # The last term is NaN at infinity.
+
+
+@subroutine("noinline cold")
+def _wrap_quadrant(x: Num) -> Num:
+  return _quarter_turns_exactly(x.astype(F64))[0].astype(x.dtype)
+
+
+def _sine_series(k: int) -> Fraction:
+  return Fraction((-1) ** (k + 1), math.factorial(2 * k + 3))
+
+
+def _cosine_series(k: int) -> Fraction:
+  return Fraction((-1) ** (k + 1), math.factorial(2 * k + 2))
+
+
+def _sine_and_cosine(x: Num) -> tuple[Num, Num]:
+  k, _ = _nearest(x, 2 / math.pi)
+  angle, turns = x.code.variable(_subtract_multiple(x, k, series.pi() / 2, 3)), x.code.variable(k)
+  large = abs(x) > (1e9 if x.dtype == F64 else 1e5)
+  with x.code.when(large.any()):
+    angle.set(_wrap_angle(x), large)
+    turns.set(_wrap_quadrant(x), large)
+  r, (_, quadrant) = angle.get(), _nearest(turns.get(), 1)
+  z = r * r
+  sine = (r * z).fma(polynomial(z, series.economised(_sine_series, 0, 0.63, x.dtype)), r)
+  cosine = z.fma(polynomial(z, series.economised(_cosine_series, 0, 0.63, x.dtype)), 1)
+  swap = (quadrant & 1).differs(0)
+  sine, cosine = swap.select(cosine, sine), swap.select(sine, cosine)
+  negate = lambda y, q: (bits(y) ^ ((q & 2) << (8 * x.dtype.itemsize - 2))).bitcast(x.dtype)
+  return x.equals(0).select(x, negate(sine, quadrant)), negate(cosine, quadrant + 1)
+
+
+@inlined
+def sin(x: Num) -> Num:
+  return _sine_and_cosine(x)[0]
+
+
+@inlined
+def cos(x: Num) -> Num:
+  return _sine_and_cosine(x)[1]
+
+
+@subroutine()
+def tan(x: Num) -> Num:
+  return divide(*_sine_and_cosine(x))
+
+
+def _atan_series(k: int) -> Fraction:
+  return Fraction((-1) ** (k + 1), 2 * k + 3)
+
+
+@subroutine()
+def atan2(y: Num, x: Num) -> Num:
+  steep = abs(y) > abs(x)
+  ratio = steep.select(abs(x), abs(y)) / steep.select(abs(y), abs(x))
+  ratio = y.equals(0).select(
+    x.equals(x).select(x.like(0), x), abs(x).equals(abs(y)).select(1, ratio)
+  )
+  shifted = ratio > math.tan(math.pi / 8)
+  t = shifted.select((ratio - 1) / (ratio + 1), ratio)
+  angle = (t * t * t).fma(polynomial(t * t, series.economised(_atan_series, 0, 0.172, x.dtype)), t)
+  angle = shifted.select(angle + math.pi / 4, angle)
+  angle = steep.select(math.pi / 2 - angle, angle)
+  return copysign((bits(x) < 0).select(math.pi - angle, angle), y)
+
+
+@subroutine()
+def remainder(x: Num, y: Num) -> Num:
+  """C's fmod, which is exact: long division, many bits at a time."""
+  code, leap = x.code, 2.0 ** (np.finfo(x.dtype).nmant - 2)
+  valid = (abs(x) < np.inf) & (abs(y) > 0)
+  rest = code.variable(valid.select(abs(x), np.nan))
+  with code.loop() as go_on_if:
+    r = rest.get()
+    go_on_if((r >= abs(y)).any())
+    divisor = code.variable(abs(y))
+    with code.loop() as grow_if:
+      larger = divisor.get() * leap
+      grow_if((larger <= r).any())
+      divisor.set(larger, larger <= r)
+    d = divisor.get()
+    reduced = (-(r / d).intrinsic("floor")).fma(d, r)
+    rest.set((reduced < 0).select(reduced + d, reduced), r >= abs(y))
+  return copysign(rest.get(), x)

@@ -1,0 +1,83 @@
+"""The part of a kernel that all processors share: workers that take trial after trial."""
+
+from collections.abc import Callable, Sequence
+
+import llvmlite.binding as llvm
+
+from jaxopt2.engines.fused.emit import Emitter
+from jaxopt2.engines.fused.graph import Value
+from jaxopt2.engines.fused.ir import BOOL, Num, Pointer
+from jaxopt2.engines.fused.layout import Layout
+from jaxopt2.engines.fused.memory import Buffer
+from jaxopt2.engines.fused.program import Program
+from jaxopt2.engines.fused.schedule import Schedule
+from jaxopt2.engines.loop import Batch
+
+
+class Worker:
+  """Writes the pieces of a worker's loop. `arrays` are the operands, constants and results."""
+
+  def __init__(self, program: Program, batch: Batch, layout: Layout, arrays: Sequence[Pointer]):
+    self.program, self.batch, self.code = program, batch, layout.code
+    self.own = {v: axes for v, axes in zip(program.operands, batch.axes, strict=True) if axes}
+    self.in_lanes = self.code.module.lanes > 1
+    varying = [*self.own, *program.state] if self.in_lanes else []
+    self.emit = Emitter(layout, Schedule(program.regions, varying))
+    given = [*program.operands, *program.constants]
+    values = [*given, *program.finish.results]
+    buffers = [Buffer(self.code, p, v.shape, v.dtype) for v, p in zip(values, arrays, strict=True)]
+    self.inputs, self.outputs = dict(zip(given, buffers, strict=False)), buffers[len(given) :]
+    for value, buffer in self.inputs.items():
+      if value not in self.own:
+        self.emit.bind(value, buffer)
+    self.state = [self.emit.place_for(value) for value in program.state]
+
+  def operand(self, value: Value, trial: Num) -> Buffer:
+    return self.inputs[value].row(self.batch.row(self.own[value], trial))
+
+  def init(self) -> None:
+    self.emit.region(self.program.init, self.state)
+
+  def step(self) -> Num:
+    """Advances the state, and says whether the trial is done."""
+    self.emit.bind_all(self.program.state, self.state)
+    self.emit.region(self.program.step, self.state, self.program.state)
+    self.emit.bind_all(self.program.state, self.state)
+    return self.emit.flag(self.program.done)
+
+  def finish(self, places: Sequence[Buffer]) -> None:
+    self.emit.bind_all(self.program.state, self.state)
+    self.emit.region(self.program.finish, places)
+
+  def run_trials(self, take: Callable[[], Num], count: Num) -> None:
+    """The loop of a worker with one trial at a time. `take` draws the next trial's number.
+
+    It is one flat loop, so that GPU threads of a warp step together although their trials differ.
+    """
+    code = self.code
+    trial, fresh = code.variable(take()), code.variable(code.constant(True, BOOL))
+    with code.loop() as go_on_if, code.pinned():
+      number = trial.get()
+      go_on_if(number < count)
+      for value in self.own:
+        self.emit.bind(value, self.operand(value, number))
+      with code.when(fresh.get()):
+        self.init()
+      done = self.step()
+      fresh.set(done)
+      with code.when(done):
+        self.finish([output.row(number) for output in self.outputs])
+        trial.set(take())
+
+
+def optimise(text: str, machine: llvm.TargetMachine, vectorise: bool = False) -> llvm.ModuleRef:
+  """Parses and optimises IR, in a context of its own so that threads can compile at once."""
+  module = llvm.parse_assembly(text, llvm.create_context())
+  module.triple, module.data_layout = machine.triple, str(machine.target_data)
+  module.verify()
+  options = llvm.create_pipeline_tuning_options(speed_level=2)
+  options.loop_vectorization = options.loop_interleaving = vectorise
+  options.slp_vectorization = options.loop_unrolling = False
+  builder = llvm.create_pass_builder(machine, options)
+  builder.getModulePassManager().run(module, builder)
+  return module

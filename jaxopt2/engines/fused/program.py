@@ -1,0 +1,83 @@
+"""A trial's loop as graphs, checked against what the compiler supports."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+
+from jaxopt2.engines.fused.elementwise import ELEMENTWISE
+from jaxopt2.engines.fused.graph import Builder, Op, Region, Unsupported, Value, prune, value_like
+from jaxopt2.engines.fused.rewrites import REWRITES
+from jaxopt2.engines.fused.views import VIEWS
+from jaxopt2.engines.fused.writers import WRITERS
+from jaxopt2.engines.loop import Batch, Loop, Part
+
+_OWN_OPERATIONS = {"spread", "unset", "accumulate"}
+_OPERATIONS = {*ELEMENTWISE, *VIEWS, *WRITERS, "cond", "while"}
+SUPPORTED_PRIMITIVES = frozenset({*_OPERATIONS, *REWRITES} - _OWN_OPERATIONS)
+_DTYPES = set(map(np.dtype, "bool i1 i2 i4 i8 u1 u2 u4 u8 f4 f8".split()))
+_LARGEST_EMBEDDED_CONSTANT = 64
+_MOST_OPERATIONS = 20_000  # LLVM would take minutes over more.
+
+
+@dataclasses.dataclass(eq=False)
+class Program:
+  """The four parts of a `Loop`. `constants` are large arrays, passed to the kernel as operands."""
+
+  operands: list[Value]
+  constants: list[Value]
+  state: list[Value]
+  init: Region
+  step: Region
+  done: Region
+  finish: Region
+
+  @property
+  def regions(self) -> tuple[Region, ...]:
+    return self.init, self.step, self.done, self.finish
+
+  @property
+  def float_bytes(self) -> int:
+    return max((v.dtype.itemsize for v in self.state if v.dtype.kind == "f"), default=4)
+
+  def arguments(self, batch: Batch, operands: Sequence[jax.Array]) -> list[jax.Array | np.ndarray]:
+    return [*batch.flatten(operands), *(np.asarray(value.constant) for value in self.constants)]
+
+  def results(self, batch: Batch) -> list[jax.ShapeDtypeStruct]:
+    return [jax.ShapeDtypeStruct((batch.size, *v.shape), v.dtype) for v in self.finish.results]
+
+
+@functools.lru_cache(maxsize=32)
+def read_loop(loop: Loop) -> Program:
+  """Raises `Unsupported`, naming the cause, for a loop that cannot be compiled."""
+  graph = Builder(REWRITES)
+  operands, state = [*map(value_like, loop.operands)], [*map(value_like, loop.state)]
+
+  def read(part: Part, params: list[Value]) -> Region:
+    arguments = [operands[i] for i in part.uses] + params
+    return graph.region(params, lambda: graph.inline(part.jaxpr, arguments))
+
+  regions = [read(loop.init, []), *(read(p, state) for p in (loop.step, loop.done, loop.finish))]
+  used = {value for region in regions for value in prune(region)}
+  ops = [op for region in regions for op in region.walk()]
+  for op in ops:
+    _check(op)
+  for value in [*used, *operands, *state]:
+    if value.dtype not in _DTYPES:
+      raise Unsupported(f"arrays of type {value.dtype} are not supported")
+    if value.size >= 2**31:
+      raise Unsupported(f"an array of shape {value.shape} is too large")
+  if len(ops) > _MOST_OPERATIONS:
+    raise Unsupported(f"the step has {len(ops):,} operations; the limit is {_MOST_OPERATIONS:,}")
+  constants = [v for v in graph.constants if v in used and v.size > _LARGEST_EMBEDDED_CONSTANT]
+  return Program(operands, constants, state, *regions)
+
+
+def _check(op: Op) -> None:
+  reduces = op.name == "reduce" and "combine" in op.params  # Not JAX's general `reduce`.
+  applies = op.name == "scatter" and getattr(op.params["update_jaxpr"], "eqns", None)
+  reshapes = op.name == "bitcast_convert_type" and op.inputs[0].shape != op.outputs[0].shape
+  if (op.name not in _OPERATIONS and not reduces) or applies or reshapes:
+    raise Unsupported(f"the primitive {op.name} is not supported")

@@ -1,0 +1,222 @@
+"""JAX primitives that are expressed through others: a dot is a sum of products, a scan a loop."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxopt2.engines.fused.graph import Builder, Unsupported, Value
+from jaxopt2.engines.fused.ir import BOOL, I32
+
+Values = list[Value]
+Params = dict[str, Any]
+Rewrite = Callable[[Builder, Values, Values, Params], Sequence[Value]]  # Inputs, output types.
+
+
+def _identity(graph: Builder, inputs: Values, types: Values, params: Params) -> Values:
+  return inputs
+
+
+def _call(graph: Builder, inputs: Values, types: Values, params: Params) -> Values:
+  return graph.inline(params.get("jaxpr") or params["call_jaxpr"], inputs)
+
+
+def _reshape(graph: Builder, inputs: Values, types: Values, params: Params) -> Values:
+  return [graph.reshape(inputs[0], types[0].shape)]
+
+
+def _reordering_reshape(graph: Builder, inputs: Values, types: Values, params: Params) -> Values:
+  x, order = inputs[0], params["dimensions"]
+  if order is not None:
+    x = graph.spread(x, [x.shape[axis] for axis in order], np.argsort(order).tolist())
+  return [graph.reshape(x, types[0].shape)]
+
+
+def _reverse(graph: Builder, inputs: Values, types: Values, params: Params) -> Values:
+  (x,) = inputs
+  flipped = [axis in params["dimensions"] for axis in range(len(x.shape))]
+  starts = [(size - 1) * flip for size, flip in zip(x.shape, flipped, strict=True)]
+  return [graph.slice(x, x.shape, starts, [-1 if flip else 1 for flip in flipped])]
+
+
+def _split(graph: Builder, inputs: Values, types: Values, params: Params) -> Values:
+  """Also unstack, whose pieces have length one and lose the axis."""
+  (x,), axis = inputs, params["axis"]
+  pieces, starts, shape = [], [0] * len(x.shape), list(x.shape)
+  for piece, size in zip(types, params.get("sizes", [1] * len(types)), strict=True):
+    shape[axis] = int(size)
+    pieces.append(graph.reshape(graph.slice(x, shape, starts), piece.shape))
+    starts[axis] += int(size)
+  return pieces
+
+
+def _stack(graph: Builder, inputs: Values, types: Values, params: Params) -> Values:
+  (out,), axis = types, params["axis"]
+  pieces = [graph.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in inputs]
+  return [graph.op("concatenate", pieces, out.shape, out.dtype, dimension=axis)]
+
+
+def _tile(graph: Builder, inputs: Values, types: Values, params: Params) -> Values:
+  (x,) = inputs
+  shape = [size for pair in zip(params["reps"], x.shape, strict=True) for size in pair]
+  return [graph.reshape(graph.spread(x, shape, range(1, len(shape), 2)), types[0].shape)]
+
+
+def _dot(graph: Builder, inputs: Values, types: Values, params: Params) -> Values:
+  """Lines both operands up on the axes (batch, left, right, contracted), multiplies and sums."""
+  (out,), (contracted, batch) = types, params["dimension_numbers"]
+  rank = len(out.shape)
+  shape = [*out.shape, *(inputs[0].shape[axis] for axis in contracted[0])]
+  factors, next_free = [], len(batch[0])
+  for x, summed, shared in zip(inputs, contracted, batch, strict=True):
+    axes = []
+    for axis in range(len(x.shape)):
+      if axis in shared or axis in summed:
+        axes.append(list(shared).index(axis) if axis in shared else rank + list(summed).index(axis))
+      else:
+        axes.append(next_free)
+        next_free += 1
+    factors.append(graph.spread(graph.convert(x, out.dtype), shape, axes))
+  times, plus = ("and", "or") if out.dtype == BOOL else ("mul", "add")
+  return [graph.reduce(graph.op(times, factors, shape, out.dtype), plus, range(rank, len(shape)))]
+
+
+def _multiply(graph: Builder, inputs: Values, types: Values, params: Params) -> Values:
+  (out,) = types
+  return [graph.op("mul", [graph.convert(x, out.dtype) for x in inputs], out.shape, out.dtype)]
+
+
+def _reduction(combine: str) -> Rewrite:
+  return lambda graph, inputs, types, params: [graph.reduce(inputs[0], combine, params["axes"])]
+
+
+def _running(combine: str) -> Rewrite:
+  return lambda graph, inputs, types, params: [
+    graph.op("accumulate", inputs, types[0].shape, types[0].dtype, combine=combine, **params)
+  ]
+
+
+def _position_of(extreme: Callable[..., Any]) -> Rewrite:
+  """argmax or argmin: the first extreme element, with NaN beating all."""
+
+  def find(x: Any, axis: int, dtype: Any) -> Any:
+    found = (x == extreme(x, axis=axis, keepdims=True)) | (x != x)
+    positions = lax.broadcasted_iota(dtype, x.shape, axis)
+    return jnp.min(jnp.where(found, positions, x.shape[axis]), axis=axis)
+
+  return lambda graph, inputs, types, params: graph.trace(
+    functools.partial(find, axis=params["axes"][0], dtype=types[0].dtype), inputs
+  )
+
+
+def _reduce_precision(graph: Builder, inputs: Values, types: Values, params: Params) -> Values:
+  info = jnp.finfo(inputs[0].dtype)  # jax.checkpoint adds ones that round nothing.
+  if params["exponent_bits"] < info.nexp or params["mantissa_bits"] < info.nmant:
+    raise Unsupported("the primitive reduce_precision is not supported")
+  return inputs
+
+
+def _zeros(graph: Builder, inputs: Values, types: Values, params: Params) -> Values:
+  return [graph.spread(graph.constant(0, out.dtype), out.shape, ()) for out in types]
+
+
+def _cond(graph: Builder, inputs: Values, types: Values, params: Params) -> Values:
+  (index, *operands), branches = inputs, params["branches"]
+  if platforms := params.get("branches_platforms"):  # Every platform's branch computes the same.
+    return graph.inline(branches[platforms.index(None) if None in platforms else 0], operands)
+  regions = [graph.region((), functools.partial(graph.inline, b, operands)) for b in branches]
+  return graph.cond(index, regions)
+
+
+def _while(graph: Builder, inputs: Values, types: Values, params: Params) -> Values:
+  first, last = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+  return graph.loop(
+    inputs[last:],
+    lambda carried: graph.inline(params["cond_jaxpr"], inputs[:first] + carried),
+    lambda carried: graph.inline(params["body_jaxpr"], inputs[first:last] + carried),
+  )
+
+
+def _scan(graph: Builder, inputs: Values, types: Values, params: Params) -> Values:
+  body, length = params["jaxpr"], params["length"]
+  # JAX versions name the groups differently, but scanned arrays always have one more axis.
+  unscanned = lambda outer, inner: sum(
+    len(x.shape) == len(y.shape) for x, y in zip(outer, inner, strict=True)
+  )
+  fixed, carries = unscanned(inputs, body.in_avals), unscanned(types, body.out_avals)
+  zero, one = graph.constant(0, I32), graph.constant(1, I32)
+
+  def advance(carried: Values) -> Values:
+    count, *rest = carried
+    row = count
+    if params["reverse"]:
+      row = graph.op("sub", [graph.constant(length - 1, I32), count], (), I32)
+    at = lambda x: [row] + [zero] * (len(x.shape) - 1)
+    rows = [
+      graph.op("dynamic_slice", [x, *at(x)], (1, *x.shape[1:]), x.dtype) for x in inputs[fixed:]
+    ]
+    rows = [graph.reshape(x, x.shape[1:]) for x in rows]
+    results = graph.inline(body, inputs[: fixed - carries] + rest[:carries] + rows)
+    stacks = [
+      graph.op(
+        "dynamic_update_slice", [ys, graph.reshape(y, (1, *y.shape)), *at(ys)], ys.shape, y.dtype
+      )
+      for ys, y in zip(rest[carries:], results[carries:], strict=True)
+    ]
+    return [graph.op("add", [count, one], (), I32), *results[:carries], *stacks]
+
+  unset = [
+    graph.op("unset", [], ys.shape, ys.dtype, number=i) for i, ys in enumerate(types[carries:])
+  ]
+  initial = [*inputs[fixed - carries : fixed], *unset]
+  if length == 0:
+    return initial
+  test = lambda carried: [graph.op("lt", [carried[0], graph.constant(length, I32)], (), BOOL)]
+  return graph.loop([zero, *initial], test, advance, trips=length)[1:]
+
+
+_CALLS = "jit closed_call eval_jaxpr custom_jvp_call custom_vjp_call remat2"
+_NO_EFFECT = """copy device_put stage stop_gradient name optimization_barrier pvary reshard
+  sharding_constraint"""
+
+REWRITES: dict[str, Rewrite] = {
+  **dict.fromkeys(_CALLS.split(), _call),
+  **dict.fromkeys(_NO_EFFECT.split(), _identity),
+  "reduce_precision": _reduce_precision,
+  "empty": _zeros,
+  "empty2": _zeros,
+  "convert_element_type": lambda graph, x, out, _: [graph.convert(x[0], out[0].dtype)],
+  "mul": _multiply,
+  "reshape": _reordering_reshape,
+  "squeeze": _reshape,
+  "broadcast_in_dim": lambda graph, x, out, params: [
+    graph.spread(x[0], out[0].shape, params["broadcast_dimensions"])
+  ],
+  "transpose": lambda graph, x, out, params: [
+    graph.spread(x[0], out[0].shape, np.argsort(params["permutation"]).tolist())
+  ],
+  "slice": lambda graph, x, out, params: [
+    graph.slice(x[0], out[0].shape, params["start_indices"], params["strides"])
+  ],
+  "rev": _reverse,
+  "split": _split,
+  "unstack": _split,
+  "stack": _stack,
+  "tile": _tile,
+  "dot_general": _dot,
+  "reduce_sum": _reduction("add"),
+  "reduce_prod": _reduction("mul"),
+  **{f"reduce_{name}": _reduction(name) for name in ("max", "min", "and", "or", "xor")},
+  "argmax": _position_of(jnp.max),
+  "argmin": _position_of(jnp.min),
+  "cumsum": _running("add"),
+  "cumprod": _running("mul"),
+  "cummax": _running("max"),
+  "cummin": _running("min"),
+  "cond": _cond,
+  "while": _while,
+  "scan": _scan,
+}

@@ -1,0 +1,156 @@
+"""Decides which arrays are stored, until when, and which values differ between lanes.
+
+An elementwise result whose elements are each wanted once is not stored: it is computed inside the
+loop that wants it. Single numbers live in registers and need no decisions.
+"""
+
+import collections
+from collections.abc import Hashable, Iterable
+
+from jaxopt2.engines.fused.elementwise import ELEMENTWISE, FUNCTIONS
+from jaxopt2.engines.fused.graph import Op, Region, Value
+from jaxopt2.engines.fused.views import FREE_VIEWS, VIEWS
+from jaxopt2.engines.fused.writers import UPDATES
+
+_FUNCTION_COST = 20  # An elementary function, in additions.
+_DEEPEST = 40  # A longer chain of unstored values is cut, to bound recursion.
+_AGAIN = "again"  # Stands for a reader that may want an element more than once.
+
+
+class Schedule:
+  """The decisions for a set of regions."""
+
+  def __init__(self, regions: Iterable[Region], varying: Iterable[Value]):
+    self.lazy: set[Value] = set()
+    self.varying = set(varying)
+    self._reads: dict[Value, dict[Value, bool]] = {}
+    self._op_reads: dict[Op, dict[Value, bool]] = {}
+    self._costs: dict[Value, int] = {}
+    for region in regions:
+      self._choose_lazy(region, collections.defaultdict(set), {})
+      self._spread_varying(region)
+
+  def _choose_lazy(
+    self, region: Region, readers: dict[Value, set[Hashable]], depths: dict[Value, int]
+  ) -> None:
+    """A reader is a storing operation with the chain of views between it and the value."""
+    for value in region.results:
+      readers[value].add(_AGAIN)
+    for op in reversed(region.ops):
+      out = op.outputs[0]
+      wanted, depth = readers[out], depths.get(out, 0) + 1
+      once = len(wanted) == 1 and _AGAIN not in wanted
+      fusable = op.name in FREE_VIEWS or (once and (op.name in ELEMENTWISE or op.name in VIEWS))
+      if out.size == 0 and not op.regions or (fusable and out.size > 1 and depth < _DEEPEST):
+        self.lazy.add(out)
+      else:
+        wanted, depth = {op}, 0
+      for inner in op.regions:
+        self._choose_lazy(inner, readers, depths)
+        own = {value for inner_op in inner.ops for value in inner_op.outputs}
+        for value in {v for inner_op in inner.ops for v in inner_op.inputs} - own:
+          readers[value].add(_AGAIN)
+      for position, value in enumerate(op.inputs):
+        depths[value] = max(depths.get(value, 0), depth)
+        if _reads_again(op, position) or _AGAIN in wanted:
+          readers[value].add(_AGAIN)
+        elif op.name in ELEMENTWISE:
+          readers[value] |= wanted
+        else:
+          readers[value] |= {(reader, op, position) for reader in wanted}
+
+  def _spread_varying(self, region: Region) -> None:
+    varies = lambda values: any(value in self.varying for value in values)
+    for op in region.ops:
+      if op.name == "cond":
+        for branch in op.regions:
+          self._spread_varying(branch)
+        for i, out in enumerate(op.outputs):
+          if varies([*op.inputs, *(branch.results[i] for branch in op.regions)]):
+            self.varying.add(out)
+      elif op.name == "while":
+        test, body = op.regions
+        count = -1
+        while count != (count := len(self.varying)):
+          for first, carried, last, out in zip(
+            op.inputs, body.params, body.results, op.outputs, strict=True
+          ):
+            if varies([first, last, *test.results]):
+              self.varying.update([carried, out])
+          self._spread_varying(test)
+          self._spread_varying(body)
+      elif varies(op.inputs):
+        self.varying.update(op.outputs)
+
+  def reads(self, value: Value) -> dict[Value, bool]:
+    """The stored arrays behind `value`; True for those read only at the same index."""
+    if value not in self._reads:
+      if value.size <= 1 or value.constant is not None:
+        self._reads[value] = {}
+      elif value in self.lazy:
+        assert value.op is not None
+        self._reads[value] = self.op_reads(value.op)
+      else:
+        self._reads[value] = {value: True}
+    return self._reads[value]
+
+  def op_reads(self, op: Op) -> dict[Value, bool]:
+    """The stored arrays that `op` reads; True for those that its result may overwrite."""
+    if op not in self._op_reads:
+      found: dict[Value, bool] = {}
+      for position, value in enumerate(op.inputs):
+        in_step = value.shape == op.outputs[0].shape and (
+          op.name in ELEMENTWISE or (op.name in UPDATES and position == 0)
+        )
+        for source, aligned in self.reads(value).items():
+          found[source] = found.get(source, True) and aligned and in_step
+      for region in op.regions:
+        found.update(dict.fromkeys(self.last_reads(region), False))
+      self._op_reads[op] = found
+    return self._op_reads[op]
+
+  def last_reads(self, region: Region) -> dict[Value, int]:
+    """For each stored array that `region` reads, the position of its last reader."""
+    last: dict[Value, int] = {}
+    for position, op in enumerate(region.ops):
+      if op.outputs[0] not in self.lazy:
+        last.update(dict.fromkeys(self.op_reads(op), position))
+    for result in region.results:
+      last.update(dict.fromkeys(self.reads(result), len(region.ops)))
+    return last
+
+  def cost(self, value: Value) -> int:
+    """Roughly, the instructions that it takes to get one element."""
+    if value not in self._costs:
+      lazy = value.op is not None and value in self.lazy
+      self._costs[value] = self.op_cost(value.op) if value.op and lazy else int(value.size > 1)
+    return self._costs[value]
+
+  def op_cost(self, op: Op) -> int:
+    own = _FUNCTION_COST if op.name in FUNCTIONS else int(op.name not in FREE_VIEWS)
+    return min(own + sum(map(self.cost, set(op.inputs))), 10_000)
+
+  def work(self, region: Region, unroll_loops: bool = True) -> int:
+    """Roughly, the instructions that `region` runs; or those it has once fully unrolled."""
+    total = 0
+    for op in region.ops:
+      if op.regions:
+        trips = (op.params.get("trips") or 1) if unroll_loops else 1
+        total += trips * sum(self.work(inner, unroll_loops) for inner in op.regions)
+      elif op.outputs[0] not in self.lazy:
+        size = op.inputs[0].size if op.name == "reduce" else op.outputs[0].size
+        if op.name in UPDATES:
+          size = op.inputs[2 if op.name.startswith("scatter") else 1].size
+        elif op.name in ("cholesky", "triangular_solve"):
+          size = size * op.inputs[0].shape[-1] // 2
+        total += size * (2 if op.name == "concatenate" else self.op_cost(op))
+    return total
+
+
+def _reads_again(op: Op, position: int) -> bool:
+  """Whether `op` may read an element of this input more than once."""
+  if op.name in ELEMENTWISE or op.name == "spread":
+    return op.inputs[position].size < op.outputs[0].size
+  if op.name.startswith("scatter"):
+    return position == 1
+  return op.name in ("gather", "pad", "cond", "triangular_solve")

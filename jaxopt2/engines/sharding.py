@@ -1,0 +1,75 @@
+"""Keeps a sharded batch sharded: each device runs its own trials, with no communication."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax.sharding import NamedSharding, PartitionSpec
+
+from jaxopt2.engines.experimental import ArrayMapping, SdyShardingRule, custom_partitioning
+from jaxopt2.engines.loop import Arrays, Batch, Loop
+
+
+def _batch_spec(batch: Batch, specs: list[PartitionSpec]) -> list[Any]:
+  """For each axis of the batch, the mesh axes that the operands are split over along it."""
+  split: list[Any] = [None] * len(batch.shape)
+  for spec, axes in zip(specs, batch.axes, strict=True):
+    for axis, mesh_axes in zip(axes, spec, strict=False):
+      split[axis] = split[axis] or mesh_axes
+  return split
+
+
+def output_types(loop: Loop, batch: Batch, operands: tuple[Any, ...]) -> list[Any]:
+  """The results' abstract values, which carry explicit sharding and `shard_map`'s varying axes."""
+  mapped = [x for x, axes in zip(operands, batch.axes, strict=True) if axes]
+  template = max(mapped or operands, key=lambda x: len(x.manual_axis_type.varying))
+  varying = frozenset().union(*(x.manual_axis_type.varying for x in operands))
+  split = _batch_spec(batch, [x.sharding.spec for x in operands])
+  mesh = next(
+    (x.sharding.mesh for x in operands if not x.sharding.mesh.empty), template.sharding.mesh
+  )
+  return [
+    jax.core.ShapedArray(
+      batch.shape + y.shape,
+      y.dtype,
+      sharding=NamedSharding(mesh, PartitionSpec(*split, *[None] * len(y.shape))),
+      manual_axis_type=template.manual_axis_type.update(varying=varying),
+    )
+    for y in loop.outputs
+  ]
+
+
+def on_each_device(
+  run: Callable[[Batch, Arrays], Arrays], loop: Loop, batch: Batch
+) -> Callable[..., Arrays]:
+  """Makes `run(batch, operands)` divisible along the batch's axes, and along no others."""
+  every_axis = tuple(range(len(batch.shape)))
+  arrays = [*zip(batch.axes, loop.operands, strict=True), *((every_axis, y) for y in loop.outputs)]
+  whole = [[f"whole{i}_{d}" for d in range(len(x.shape))] for i, (_, x) in enumerate(arrays)]
+  mappings = tuple(
+    ArrayMapping(*(f"trial{axis}" for axis in axes), *names)
+    for (axes, _), names in zip(arrays, whole, strict=True)
+  )
+  count = len(loop.operands)
+  rule = SdyShardingRule(
+    mappings[:count], mappings[count:], need_replication_factors=tuple(sum(whole, []))
+  )
+
+  def run_locally(*operands: jax.Array) -> Arrays:
+    sizes = {
+      a: n
+      for x, axes in zip(operands, batch.axes, strict=True)
+      for a, n in zip(axes, x.shape, strict=False)
+    }
+    return tuple(run(Batch(tuple(sizes[axis] for axis in every_axis), batch.axes), operands))
+
+  def partition(mesh: Any, operands: Any, results: Any) -> Any:
+    split = [*getattr(results[0].sharding, "spec", ()), *[None] * len(every_axis)]
+    shardings = tuple(
+      NamedSharding(mesh, PartitionSpec(*(split[a] for a in axes))) for axes, _ in arrays
+    )
+    return mesh, run_locally, shardings[count:], shardings[:count]
+
+  divisible = custom_partitioning(run_locally)
+  divisible.def_partition(partition, sharding_rule=rule)
+  return divisible
