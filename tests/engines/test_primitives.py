@@ -129,7 +129,7 @@ def test_elementary_functions_of_two(engine, dtype):
 def test_gamma_functions(engine, dtype):
   x = samples(dtype)
   ours, xla = run_both(lambda x: (lax.lgamma(x), lax.digamma(x)), engine, x)
-  edges, tolerance = len(edge_cases(dtype)), 64 * np.finfo(dtype).eps
+  edges, tolerance = len(edge_cases(dtype)), 256 * np.finfo(dtype).eps  # SciPy's, near poles.
   for got, reference, exact in zip(
     ours, xla, (scipy.special.gammaln, scipy.special.psi), strict=True
   ):
