@@ -88,7 +88,9 @@ def _lower(ctx: Any, *operands: Any, loop: Loop, batch: Batch, engine: str) -> A
     return batch.unflatten(kernel.launch(operands, min(devices, jax.local_device_count())))
 
   function: Callable[..., Arrays] = lambda *operands: run(batch, operands)
-  if devices > 1 and batch.shape and batch.size:
+  # Inside `shard_map` the batch is one device's share already.
+  divided = hasattr(context, "mesh") and set(context.mesh.axis_names) <= set(context.manual_axes)
+  if devices > 1 and batch.shape and batch.size and not divided:
     plan(loop=loop, batch=batch, engine=engine, platform=platform)  # Raises here, not inside XLA.
     function = sharding.on_each_device(run, loop, batch)
   return mlir.lower_fun(function, multiple_results=True)(ctx, *operands)
