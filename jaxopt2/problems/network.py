@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxopt2.methods.base import Scalar
+from jaxopt2.methods.base import Scalar, check_range
 
 Activation = Callable[[jax.Array], jax.Array]
 Initialiser = Callable[[jax.Array, tuple[int, ...], Any], jax.Array]  # As in jax.nn.initializers.
@@ -21,6 +21,7 @@ class Layer(NamedTuple):
 
 def uniform(limit: Scalar = 1.0) -> Initialiser:
   """Draws from [-limit, limit]."""
+  check_range("The range of the initial weights", limit, 0, closed="[")
   return lambda key, shape, dtype: jax.random.uniform(key, shape, dtype, -limit, limit)
 
 
