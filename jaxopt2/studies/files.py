@@ -2,19 +2,18 @@
 
 import contextlib
 import os
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
-
-UNFINISHED = ".unfinished"
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
   """A file that takes the place of `path` only once it is complete and on the disk."""
   path.parent.mkdir(parents=True, exist_ok=True)
-  draft = path.with_name(path.name + UNFINISHED)
+  draft = path.with_name(path.name + ".unfinished")
   try:
     with open(draft, "wb") as file:
       yield file
@@ -28,6 +27,11 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 def write_text(path: Path, text: str) -> None:
   with replacing(path) as file:
     file.write(text.encode())
+
+
+def safe_name(label: str) -> str:
+  """`label` as part of a file's name."""
+  return re.sub(r"[^\w.=]+", "-", label)[:60].strip("-.") or "unnamed"
 
 
 def try_lock(file: BinaryIO) -> bool:

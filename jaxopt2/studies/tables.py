@@ -24,7 +24,12 @@ def count(number: float) -> str:
   """An evaluation count, or a mean of them. NaN, for no successful trial, is a dash."""
   if math.isnan(number):
     return "-"
-  return f"{number:,.0f}" if number >= 99.95 or number == round(number) else f"{number:.1f}"
+  return f"{number:,.0f}" if number >= 99.95 or isinstance(number, int) else f"{number:.1f}"
+
+
+def whole(number: float) -> str:
+  """A quantile of counts."""
+  return "-" if math.isnan(number) else f"{number:,.0f}"
 
 
 def percent(fraction: float) -> str:
