@@ -59,7 +59,8 @@ class Line(NamedTuple):
   slope: jax.Array  # At step 0.
   tries: jax.Array
   age: jax.Array  # Steps since the direction rule was reset.
-  reach: jax.Array  # The start's length: the unit of `max_step` near the origin.
+  reach: jax.Array  # The start's length: the unit of distance near the origin.
+  reset_radius: jax.Array  # The parameters' length at the last reset.
   stretch: jax.Array  # Widens `max_step` while it keeps cutting steps short.
   longest: jax.Array
 
@@ -69,6 +70,7 @@ def descent(
   line_search: LineSearch,
   *,
   reset_every: Scalar | None = None,
+  reset_growth: Scalar | None = None,
   max_step: Scalar | None = None,
 ) -> Method:
   """Follows `rule`'s directions as far as `line_search` says.
@@ -79,22 +81,24 @@ def descent(
     rule: The direction rule.
     line_search: The step rule.
     reset_every: Also reset the rule after this many times n steps, for n parameters.
+    reset_growth: Also reset it once the parameter vector is this many times as long as at the last
+      reset. Curvature learnt at small weights drives a network's units into saturation.
     max_step: The longest step, as a fraction of the length of the parameter vector.
   """
   if not isinstance(line_search, LineSearch):
     raise TypeError(f"line_search must be a rule such as brent(); got {line_search!r}.")
   check_range("reset_every", reset_every, 0, closed="]")
+  check_range("reset_growth", reset_growth, 1, closed="]")
   check_range("max_step", max_step, 0, closed="]")
 
-  def reset(point: Point, reach: jax.Array) -> tuple[jax.Array, Any]:
+  def reset(point: Point, radius: jax.Array) -> tuple[jax.Array, Any]:
     grad = point.project(point.grad)
-    return rule.init(grad, jnp.maximum(norm(point.params), reach) / norm(grad))
+    return rule.init(grad, _BOLDNESS * radius / norm(grad))
 
-  def aim(point: Point, line: Line, suggested: jax.Array) -> State:
+  def aim(point: Point, line: Line, suggested: jax.Array, radius: jax.Array) -> State:
     """Starts the search along `line.direction`."""
     longest = like(jnp.inf, suggested)
     if max_step is not None:
-      radius = jnp.maximum(norm(point.params), line.reach)
       longest = like(max_step, radius) * line.stretch * radius / norm(line.direction)
     search = line_search.init(line.slope, suggested, longest)
     zero = jnp.zeros_like(suggested)
@@ -108,9 +112,9 @@ def descent(
     reach = jnp.where(length > 0, length, 1)
     direction, memory = reset(point, reach)
     unset: Any = None
-    one, slope = jnp.ones_like(reach), point.grad @ direction
-    line = Line(direction, memory, unset, point, unset, slope, unset, jnp.int32(0), reach, one, one)
-    return aim(point, line, _FIRST_STEP * reach / norm(direction))
+    one, slope, age = jnp.ones_like(reach), point.grad @ direction, jnp.int32(0)
+    line = Line(direction, memory, unset, point, unset, slope, unset, age, reach, reach, one, one)
+    return aim(point, line, _FIRST_STEP * reach / norm(direction), reach)
 
   def turn(old: Point, line: Line) -> State:
     """Accepts the candidate and picks the next direction."""
@@ -121,23 +125,27 @@ def descent(
     direction = new.project(direction)
     slope, age = new.grad @ direction, line.age + 1
     usable = (slope < 0) & (slope > -jnp.inf)
+    radius = jnp.maximum(norm(new.params), line.reach)
     if reset_every is not None:
       usable &= age.astype(slope.dtype) < like(reset_every, slope) * s.size
+    if reset_growth is not None:
+      usable &= radius < like(reset_growth, slope) * line.reset_radius
 
-    def afresh() -> tuple[jax.Array, Any, jax.Array, jax.Array]:
-      direction, memory = reset(new, line.reach)
-      return direction, memory, new.grad @ direction, jnp.int32(0)
+    def afresh() -> Line:
+      direction, memory = reset(new, radius)
+      fresh = line._replace(age=jnp.int32(0), reset_radius=radius)
+      return fresh._replace(direction=direction, rule=memory, slope=new.grad @ direction)
 
-    direction, memory, slope, age = lax.cond(
-      usable, lambda: (direction, memory, slope, age), afresh
-    )
+    onward = lambda: line._replace(direction=direction, rule=memory, slope=slope, age=age)
+    turned = lax.cond(usable, onward, afresh)
     # Expect the last step's first-order gain again, but go at most ten times as far.
-    suggested = jnp.minimum(kept.step * (line.slope / slope), 10 * norm(s) / norm(direction))
-    if rule.newton_like:
-      suggested = jnp.where(usable, 1, suggested)
+    suggested = jnp.minimum(
+      kept.step * (line.slope / turned.slope), 10 * norm(s) / norm(turned.direction)
+    )
+    if rule.newton_like:  # The full step, unless it promises far more than the last one gained.
+      suggested = jnp.where(usable, jnp.minimum(1, 4 * jnp.abs(kept.value / slope)), suggested)
     stretch = jnp.where(kept.step >= line.longest, _STRETCH * line.stretch, 1)
-    line = line._replace(direction=direction, rule=memory, slope=slope, age=age, stretch=stretch)
-    return aim(new, line, suggested)
+    return aim(new, turned._replace(stretch=stretch), suggested, radius)
 
   def update(state: State, point: Point) -> State:
     line, origin = state.memory, state.point
@@ -161,3 +169,4 @@ def descent(
 
 _FIRST_STEP = 0.5  # As a fraction of the start's length.
 _STRETCH = 1.1
+_BOLDNESS = 10  # Quasi-Newton updates soon mend too large an inverse curvature, but not too small.

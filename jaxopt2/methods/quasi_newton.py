@@ -140,12 +140,14 @@ def dfp(
 def bfgs(
   line_search: LineSearch | None = None,
   reset_every: Scalar | None = None,
-  max_step: Scalar | None = None,
+  max_step: Scalar | None = 0.3,
   initial_scale: InitialScale = None,
+  reset_growth: Scalar | None = 2,
 ) -> Method:
-  """Broyden-Fletcher-Goldfarb-Shanno."""
+  """Broyden-Fletcher-Goldfarb-Shanno. The textbook has `max_step=None, reset_growth=None`."""
   rule = family(lambda a, b, c: (1, 1), initial_scale)
-  return descent(rule, line_search or strong_wolfe(), reset_every=reset_every, max_step=max_step)
+  limits = {"reset_every": reset_every, "reset_growth": reset_growth, "max_step": max_step}
+  return descent(rule, line_search or strong_wolfe(), **limits)
 
 
 @factory

@@ -57,7 +57,7 @@ class Kernel:
 def build(program: Program, batch: Batch, lanes: int) -> Kernel:
   if os.name != "posix":
     raise Unsupported("it needs POSIX threads, which this system lacks")
-  code = Code(Module(lanes), " contract")
+  code = Code(Module(lanes, program.float_bytes), " contract")
   inputs = len(program.operands) + len(program.constants)
   pointers, queue = native.worker_inputs(code, inputs, len(program.finish.results))
   layout = Layout(code, Pointer("%memory"), 64 if lanes > 1 else 8, _UNROLL)

@@ -132,7 +132,7 @@ class Emitter:
   def masked(self, lanes: Num) -> Iterator[None]:
     outer = self.running, self._mask_depth
     if lanes.varying:
-      self.running, self._mask_depth = lanes, self._mask_depth + 1
+      self.running, self._mask_depth = lanes.as_mask(), self._mask_depth + 1
     yield
     self.running, self._mask_depth = outer
 

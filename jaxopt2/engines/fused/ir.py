@@ -17,8 +17,8 @@ BOOL, I8, I32, I64, F32, F64 = map(np.dtype, ("bool", "i1", "i4", "i8", "f4", "f
 class Module:
   """The functions and constants of one kernel. `lanes` is the width of a varying value."""
 
-  def __init__(self, lanes: int = 1, gpu: bool = False):
-    self.lanes, self.gpu = lanes, gpu
+  def __init__(self, lanes: int = 1, float_bytes: int = 8, gpu: bool = False):
+    self.lanes, self.float_bytes, self.gpu = lanes, float_bytes, gpu
     self.definitions: dict[str, str] = {}
     self._tables: dict[bytes, str] = {}
 
@@ -175,6 +175,13 @@ class Num:
     first = code.pure(f"insertelement {vector} poison, {self}, i32 0", self.dtype, True, self)
     text = f"shufflevector {first}, {vector} poison, {indices} zeroinitializer"
     return code.pure(text, self.dtype, True, first)
+
+  def as_mask(self) -> "Num":
+    """The same flags, held as wide as the floats they will select, not widened at every use."""
+    wide = self.cast("sext", np.dtype(f"i{self.code.module.float_bytes}"))
+    slot = self.code.alloca(wide.type)
+    self.code.do(f"store {wide}, {slot}")
+    return self.code.result(f"load volatile {wide.type}, {slot}", wide.dtype, True) < 0
 
   def any(self) -> "Num":
     """Whether this flag is set in any lane."""

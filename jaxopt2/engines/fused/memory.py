@@ -82,7 +82,8 @@ class Buffer:
       code.do(f"store {value}, {place}")
     elif mask.varying:
       old = code.result(f"load {self._type}, {place}", self._stored, True)
-      code.do(f"store {mask.select(value, old)}, {place}")
+      # Volatile, or LLVM makes it a masked store, which is ten times slower on AMD before Zen 4.
+      code.do(f"store volatile {mask.select(value, old)}, {place}")
     else:
       with code.when(mask):
         code.do(f"store {value}, {place}")
