@@ -1,4 +1,11 @@
-"""Limited-memory BFGS (Nocedal, 1980): BFGS's direction from the last few steps alone."""
+"""Limited-memory BFGS: BFGS's direction from the last few steps alone.
+
+With a step in each row of S and Y, and R holding s_i'y_j wherever step i is no later than step j,
+
+  H = gamma (I - S'R^-T Y) (I - Y'R^-1 S) + S'R^-T diag(R) R^-1 S.
+
+This is the usual two-loop recursion as matrix-vector products, which XLA runs without copying rows.
+"""
 
 import numbers
 from typing import NamedTuple
@@ -10,7 +17,6 @@ from jax import lax
 from jaxopt2.line_searches import LineSearch, strong_wolfe
 from jaxopt2.methods.base import Method, Scalar, factory
 from jaxopt2.methods.descent import Direction, Step, descent
-from jaxopt2.trees import norm
 
 
 class _Pairs(NamedTuple):
@@ -18,40 +24,37 @@ class _Pairs(NamedTuple):
 
   s: jax.Array
   y: jax.Array
-  rho: jax.Array  # 1 / s'y. A row whose rho is 0 has no effect.
+  b: jax.Array  # The diagonal of R.
+  inverse: jax.Array  # Of R. A pair whose row and column are zero has no effect.
   next_row: jax.Array
-  scale: jax.Array  # The BFGS updates start from this multiple of the identity.
+  scale: jax.Array  # gamma
 
 
 def _remember(pairs: _Pairs, step: Step) -> _Pairs:
-  """Overwrites the oldest row. Without positive curvature the row is left free for the next."""
-  b, row = step.s @ step.y, pairs.next_row
-  rho, length = 1 / b, norm(step.y)
-  curved = (rho > 0) & (rho < jnp.inf)
+  """Overwrites the oldest pair. Without positive curvature its row is left free for the next."""
+  put = lambda rows, row: lax.dynamic_update_index_in_dim(rows, row, pairs.next_row, 0)
+  s, y = put(pairs.s, step.s), put(pairs.y, step.y)
+  products = s @ step.y
+  newest = jnp.arange(products.size, dtype=jnp.int32) == pairs.next_row
+  b = jnp.sum(jnp.where(newest, products, 0))
+  # R is triangular, so its inverse loses and gains a row and a column as it does.
+  inverse = jnp.where(newest[:, None] | newest, 0, pairs.inverse)
+  column = jnp.where(newest, 1, -(inverse @ products)) / b
+  curved = (b > 0) & jnp.all(jnp.isfinite(column))
   return _Pairs(
-    s=lax.dynamic_update_index_in_dim(pairs.s, step.s, row, 0),
-    y=lax.dynamic_update_index_in_dim(pairs.y, step.y, row, 0),
-    rho=lax.dynamic_update_index_in_dim(pairs.rho, jnp.where(curved, rho, 0), row, 0),
-    next_row=jnp.where(curved, (row + 1) % pairs.rho.size, row),
-    scale=jnp.where(curved, b / length / length, pairs.scale),
+    s=s,
+    y=y,
+    b=jnp.where(newest, b, pairs.b),
+    inverse=jnp.where(newest & curved, column[:, None], inverse),
+    next_row=jnp.where(curved, (pairs.next_row + 1) % products.size, pairs.next_row),
+    scale=jnp.where(curved, 1 / ((step.y / b) @ step.y), pairs.scale),
   )
 
 
-def _times_inverse_hessian(pairs: _Pairs, vector: jax.Array) -> jax.Array:
-  """The two-loop recursion."""
-  size = pairs.rho.size
-  oldest_first = (pairs.next_row + jnp.arange(size, dtype=jnp.int32)) % size
-
-  def back(q: jax.Array, row: jax.Array) -> tuple[jax.Array, jax.Array]:
-    alpha = pairs.rho[row] * (pairs.s[row] @ q)
-    return q - alpha * pairs.y[row], alpha
-
-  def forth(r: jax.Array, item: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
-    row, alpha = item
-    return r + (alpha - pairs.rho[row] * (pairs.y[row] @ r)) * pairs.s[row], None
-
-  q, alphas = lax.scan(back, vector, oldest_first, reverse=True)
-  return lax.scan(forth, pairs.scale * q, (oldest_first, alphas))[0]
+def _direction(pairs: _Pairs, grad: jax.Array) -> jax.Array:
+  alpha = pairs.inverse @ (pairs.s @ grad)
+  scaled = pairs.scale * (alpha @ pairs.y - grad)
+  return scaled - (pairs.b * alpha + pairs.y @ scaled) @ pairs.inverse @ pairs.s
 
 
 def limited_memory(memory_size: int) -> Direction:
@@ -61,11 +64,12 @@ def limited_memory(memory_size: int) -> Direction:
 
   def init(grad: jax.Array, scale: jax.Array) -> tuple[jax.Array, _Pairs]:
     rows = jnp.zeros((memory_size, grad.size), grad.dtype)
-    return -scale * grad, _Pairs(rows, rows, rows[:, 0], jnp.int32(0), scale)
+    square = jnp.zeros((memory_size, memory_size), grad.dtype)
+    return -scale * grad, _Pairs(rows, rows, square[0], square, jnp.int32(0), scale)
 
   def update(pairs: _Pairs, step: Step) -> tuple[jax.Array, _Pairs]:
     pairs = _remember(pairs, step)
-    return _times_inverse_hessian(pairs, -step.grad), pairs
+    return _direction(pairs, step.grad), pairs
 
   return Direction(init, update, newton_like=True)
 
