@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxopt2.methods.base import Method, check_range
 from jaxopt2.staging import Staged, shape_of, stage
+from jaxopt2.trees import full_precision
 
 MAX_EVALUATIONS = 2**31 - 1
 
@@ -78,7 +79,7 @@ def stage_objective(
     output, aux = output if has_aux else (output, None)
     return tidy(output), aux
 
-  with jax.default_matmul_precision("highest"):  # TF32's noise would defeat any line search.
+  with full_precision():
     staged, captured = stage(call, data, jax.tree.map(shape_of, params))
   return staged, [*captured, *data]
 

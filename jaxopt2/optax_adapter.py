@@ -16,7 +16,7 @@ from jaxopt2.layout import Layout
 from jaxopt2.line_searches.base import MAX_TRIES
 from jaxopt2.methods.base import Method, Point, State
 from jaxopt2.result import Status
-from jaxopt2.trees import norm, select, zeros_like
+from jaxopt2.trees import full_precision, norm, select, zeros_like
 
 
 class StepInfo(NamedTuple):
@@ -104,7 +104,7 @@ def as_optax(method: Method) -> optax.GradientTransformationExtraArgs:
       return point_at(flat(there), value, flat(grad))
 
     old = jax.tree.unflatten(jax.tree.structure(state_shapes(params)), state.method_leaves)
-    with jax.default_matmul_precision("highest"):
+    with full_precision():
       # `value_and_grad_from_state` is stale once something else has moved the parameters.
       stale = (state.count > 0) & (jnp.any(x != old.point.params) | (state.status != 0))
       here = lax.cond(stale, lambda: evaluate(x), lambda: point_at(x, value, flat(grad)))

@@ -17,6 +17,7 @@ from jaxopt2.methods.quasi_newton import bfgs
 from jaxopt2.result import Result
 from jaxopt2.staging import Staged
 from jaxopt2.stopping import Stopping
+from jaxopt2.trees import full_precision
 
 
 def minimise(
@@ -163,6 +164,6 @@ def _solve(
   layout = Layout.of(params)
   # Jitted so that the driver's look at its shapes and its call share one trace.
   evaluate = jax.jit(lambda x: loss.evaluate(x, unravel, data, method)._replace(layout=layout))
-  with jax.default_matmul_precision("highest"):
+  with full_precision():
     result = driver.drive(evaluate, start, method, goal, engine, progress)
   return result._replace(params=unravel(result.params))

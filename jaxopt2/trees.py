@@ -17,6 +17,15 @@ def zeros_like(shapes: Tree) -> Tree:
   return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
 
 
+def full_precision() -> Any:
+  """A context in which matrix products lose no digits: TF32's noise would defeat any line search.
+
+  A CPU never loses any, and asking it not to makes JAX 0.12's matrix-vector products 3 to 6 times
+  slower.
+  """
+  return jax.default_matmul_precision("default" if jax.default_backend() == "cpu" else "highest")
+
+
 def norm(vector: jax.Array) -> jax.Array:
   """The Euclidean length, without the overflow and underflow of squaring in float32."""
   if vector.dtype == jnp.float64:
