@@ -7,6 +7,7 @@ from jaxopt2.line_searches import backtracking, brent, fixed_step, search_line, 
 from jaxopt2.methods.base import Method, Point, State, rise
 from jaxopt2.methods.conjugate import fletcher_reeves, polak_ribiere, powell_cg
 from jaxopt2.methods.davidon import davidon, lsfl
+from jaxopt2.methods.default import default_method
 from jaxopt2.methods.descent import Direction, Step, descent
 from jaxopt2.methods.from_optax import from_optax
 from jaxopt2.methods.gradient import backprop, silva_almeida, steepest_descent
@@ -20,6 +21,7 @@ from jaxopt2.methods.secant import greenstadt, pearson, projected_newton
 from jaxopt2.methods.self_scaled_broyden import ssbroyden
 from jaxopt2.methods.self_scaling import ssvm
 from jaxopt2.methods.sequence import sequence
+from jaxopt2.methods.units import rescaled
 from jaxopt2.optax_adapter import as_optax
 from jaxopt2.problems import Network, Problem
 from jaxopt2.result import Result, Status

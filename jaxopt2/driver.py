@@ -7,13 +7,14 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxopt2 import engines, stopping
+from jaxopt2 import engines, stopping, verdict
 from jaxopt2.methods.base import Method, Point, State, like, rise
 from jaxopt2.result import Result, Status
 from jaxopt2.trees import select, zeros_like
 
 # While a run goes on, its status says what the next evaluation is for.
 _STEP, _START, _PROBE = 0, -1, -2
+_SETTLED, _RESTART = -3, -4  # Only within a step.
 
 
 class Goal(NamedTuple):
@@ -28,9 +29,10 @@ class Goal(NamedTuple):
 
 
 class _Run(NamedTuple):
-  state: State
+  state: State  # Done with once the run settles, so the probes keep their vectors in it.
   best: Point
   progress: stopping.Progress
+  survey: verdict.Survey
   status: jax.Array
   evaluations: jax.Array
   iterations: jax.Array
@@ -53,7 +55,9 @@ def drive(
 ) -> Result:
   """Minimises over the flat vector `start`. `report` gets each accepted step's counts and value."""
   confine = lambda x: x if goal.bounds is None else jnp.clip(x, *goal.bounds)
-  start = confine(start)
+  if goal.bounds is not None:  # Traced bounds could not be checked; crossed, they fail the trial.
+    start = jnp.where(goal.bounds[0] <= goal.bounds[1], confine(start), jnp.nan)
+  bare = lambda point: point._replace(curvature=None)
 
   def examine(x: jax.Array) -> Point:
     point = evaluate(x)
@@ -72,11 +76,12 @@ def drive(
     progress = stopping.restarted(stopping.Progress(*unset), zero, zero)
     history = None if goal.checkpoints is None else jnp.zeros(goal.checkpoints.shape, start.dtype)
     reached_at = None if goal.milestones is None else jnp.zeros(goal.milestones.shape, jnp.int32)
-    run = _Run(state, point, progress, jnp.int32(_START), zero, zero, zero)
+    survey = verdict.new_survey(point.value)
+    run = _Run(state, bare(point), progress, survey, jnp.int32(_START), zero, zero, zero)
     return run, _Records(history, zero, reached_at)
 
   def accept(run: _Run, starting: jax.Array) -> _Run:
-    point, old = run.state.point, run.best
+    point, old = bare(run.state.point), run.best
     iterations = run.iterations + (~starting).astype(jnp.int32)
     change = jnp.where(starting, 0, rise(old, point))
     best = select(change <= 0, point, old)
@@ -86,29 +91,60 @@ def drive(
     progress, hopeless = stopping.judge_window(
       progress, iterations, run.evaluations, remaining, gap, start.size, goal.stopping
     )
+    stalled = hopeless & (goal.target is not None)
     if goal.stopping.decrease_tolerance is not None:
       least = like(goal.stopping.decrease_tolerance, change) * jnp.abs(old.value)
-      hopeless |= ~starting & (jnp.abs(change) < least)
+      stalled |= ~starting & (jnp.abs(change) < least)
     status = _first_of(
       (point.value == jnp.inf, Status.NON_FINITE),
       (False if goal.target is None else best.value <= goal.target, Status.TARGET_REACHED),
       (stopping.has_escaped(point, start) & (change < 0), Status.UNBOUNDED),
-      (stopping.is_flat(best, progress, start, goal.stopping), Status.CONVERGED),
-      (hopeless, Status.STALLED),
+      (stopping.meets_tolerance(best, goal.stopping), Status.CONVERGED),
+      (stalled, Status.STALLED),
+      (hopeless, _SETTLED),  # Adam, say, jitters for ever around a minimum that it has found.
       otherwise=_STEP,
     )
     if report is not None:
       jax.debug.callback(report, iterations, run.evaluations, best.value)
     return run._replace(best=best, progress=progress, status=status, iterations=iterations)
 
-  def judge(run: _Run, probed: Point) -> _Run:
-    exact, near = stopping.probe_verdict(run.best, probed)
-    gained = run.progress.since_restart > 4 * stopping.negligible_gain(run.best, run.progress)
-    again = (run.restarts < goal.stopping.restarts) & (gained | (run.restarts == 0))
-    status = _first_of(
-      (exact, Status.CONVERGED), (again, _START), (near, Status.CONVERGED), otherwise=Status.STALLED
+  def review(run: _Run) -> _Run:
+    """Looks at the step that the method now asks for."""
+    state, progress = run.state, run.progress
+    settled = stopping.has_settled(state.point, confine(state.trial), progress, run.iterations)
+    proven = method.newton_step is not None and verdict.model_agrees(
+      state.point, *method.newton_step(state), start, progress.total
     )
-    return restart(run)._replace(status=status)
+    status = _first_of((proven, Status.CONVERGED), (settled, _SETTLED), otherwise=_STEP)
+    status = jnp.where(run.status == _STEP, status, run.status)
+    if method.fallback is not None:
+      untried = (status == int(Status.STALLED)) & (run.restarts == 0)
+      status = _first_of((untried, _RESTART), otherwise=status)
+    return run._replace(status=status)
+
+  def settle(run: _Run) -> _Run:
+    best, survey = run.best, verdict.new_survey(run.best.value)
+    level = verdict.is_level(best.grad, best, start, run.progress.total)
+    model = run.state.point._replace(params=best.params, grad=best.grad)
+    state = run.state._replace(trial=verdict.first_probe(best, start, survey), point=model)
+    status = _first_of((level, Status.CONVERGED), otherwise=_PROBE)
+    return run._replace(state=state, survey=survey, status=status)
+
+  def judge(run: _Run, probed: Point) -> _Run:
+    best, progress = run.best, run.progress
+    found = verdict.after_probe(run.survey, run.state.point, best, probed, start, progress.total)
+    gained = progress.since_restart > 4 * stopping.negligible_gain(best, progress)
+    again = (run.restarts < goal.stopping.restarts) & (gained | (run.restarts == 0))
+    good = found.exact | (found.near & ~again)
+    retrying = found.survey.probes == run.survey.probes
+    status = _first_of(
+      ((good | retrying) & ~found.complete, _PROBE),
+      (good, Status.CONVERGED),
+      (again, _RESTART),
+      otherwise=Status.STALLED,
+    )
+    state = run.state._replace(trial=found.trial, point=found.model)
+    return run._replace(state=state, survey=found.survey, status=status)
 
   def restart(run: _Run) -> _Run:
     return run._replace(
@@ -123,22 +159,18 @@ def drive(
       return method.init(point)
     return lax.cond(run.restarts == 0, method.init, method.fallback, point)
 
-  def ask_for_probe(run: _Run) -> _Run:
-    state = run.state._replace(trial=stopping.probe(run.best, start))
-    return run._replace(state=state, status=jnp.int32(_PROBE))
-
   def step(carry: tuple[_Run, _Records]) -> tuple[_Run, _Records]:
     run, records = carry
     point = examine(confine(run.state.trial))
     starting, probing = run.status == _START, run.status == _PROBE
-    state = lax.cond(starting, lambda: begin(run, point), lambda: method.update(run.state, point))
-    run = run._replace(state=state, evaluations=run.evaluations + 1)
-    run = _when((state.accepted | starting) & ~probing, lambda r: accept(r, starting), run)
-    if method.fallback is not None:
-      run = _when((run.status == int(Status.STALLED)) & (run.restarts == 0), restart, run)
-    settled = stopping.has_settled(state.point, confine(state.trial), run.progress, run.iterations)
-    run = _when((run.status == _STEP) & settled, ask_for_probe, run)
+    run = run._replace(evaluations=run.evaluations + 1)
+    run = _when(run.status == _STEP, lambda r: r._replace(state=method.update(r.state, point)), run)
+    run = _when(starting, lambda r: r._replace(state=begin(r, point)), run)
+    run = _when((run.state.accepted | starting) & ~probing, lambda r: accept(r, starting), run)
+    run = review(run)
+    run = _when(run.status == _SETTLED, settle, run)
     run = _when(probing, lambda r: judge(r, point), run)
+    run = _when(run.status == _RESTART, restart, run)
     spent = (run.status <= _STEP) & (run.evaluations >= goal.max_evaluations)
     run = run._replace(status=_first_of((spent, Status.BUDGET_SPENT), otherwise=run.status))
     return run, _record(records, run, goal)

@@ -13,7 +13,7 @@ from jax.flatten_util import ravel_pytree
 from jaxopt2 import arguments, driver, engines
 from jaxopt2.layout import Layout
 from jaxopt2.methods.base import Method, Point, Scalar
-from jaxopt2.methods.quasi_newton import bfgs
+from jaxopt2.methods.default import default_method
 from jaxopt2.result import Result
 from jaxopt2.staging import Staged
 from jaxopt2.stopping import Stopping
@@ -70,7 +70,9 @@ def minimise(
     Loss(staged),
     params,
     data,
-    method=bfgs() if method is None else method,
+    method=default_method(sum(leaf.size for leaf in jax.tree.leaves(params)))
+    if method is None
+    else method,
     target=target,
     max_evaluations=max_evaluations,
     engine=engine,

@@ -1,8 +1,7 @@
 """When a run is over. No test here depends on the loss's scale or on a constant added to it.
 
-A run that stops getting anywhere has *settled*. That is not yet success: the driver then spends
-one evaluation on a *probe* a short way downhill, and only a slope that turns within a tiny distance
-shows a minimum. Otherwise the method is restarted, and if that gains nothing the run has stalled.
+A run that stops getting anywhere has *settled*. That is not yet success: `verdict` decides whether
+the point is a minimum. If not, the method is restarted, and if that gains nothing it has stalled.
 """
 
 import dataclasses
@@ -12,6 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxopt2.methods.base import Point, Scalar, check_range, like
+from jaxopt2.trees import epsilon
 
 _FAR = 1e17  # Its square, a common loss, still fits in float32.
 _PATIENCE = 4  # Accepted steps without a gain or a smaller gradient before a run has settled.
@@ -45,6 +45,7 @@ class Progress(NamedTuple):
   """What the accepted steps have achieved. Gains are measured by `rise`."""
 
   total: jax.Array
+  lowest: jax.Array  # The least value, taken at face value.
   since_restart: jax.Array
   unnoticed: jax.Array  # The gain since `idle` was last zeroed.
   idle: jax.Array
@@ -57,33 +58,31 @@ class Progress(NamedTuple):
   went_uphill: jax.Array
 
 
-def _eps(array: jax.Array) -> float:
-  return float(jnp.finfo(array.dtype).eps)
+def level(array: jax.Array) -> float:
+  """A sensitivity below this fraction of the value leaves no gain that the value could show."""
+  return min(epsilon(array) ** 0.5, 1e-5)
 
 
-def _sizes(params: jax.Array, start: jax.Array) -> jax.Array:
+def sizes(params: jax.Array, start: jax.Array) -> jax.Array:
   """Each parameter's magnitude. The start's share ends a run towards exactly zero."""
   return jnp.abs(params) + 1e-3 * jnp.abs(start)
 
 
-def _probe_sizes(params: jax.Array, start: jax.Array) -> jax.Array:
-  return _sizes(params, jnp.where(start == 0, 1, start))
-
-
 def sensitivity(point: Point, start: jax.Array) -> jax.Array:
   """To first order, the most that the value changes when every parameter changes by its size."""
-  return jnp.abs(point.project(point.grad)) @ _sizes(point.params, start)
+  return jnp.abs(point.project(point.grad)) @ sizes(point.params, start)
 
 
 def negligible_gain(best: Point, progress: Progress) -> jax.Array:
   """A gain that the value cannot show and that is nothing beside the run's whole gain."""
-  return _eps(best.value) * jnp.minimum(jnp.abs(best.value), progress.total)
+  return epsilon(best.value) * jnp.minimum(jnp.abs(best.value), progress.total)
 
 
 def restarted(progress: Progress, iterations: jax.Array, evaluations: jax.Array) -> Progress:
   zero = jnp.zeros_like(progress.total)
   return Progress(
     total=progress.total,
+    lowest=zero + jnp.inf,
     since_restart=zero,
     unnoticed=zero,
     idle=jnp.int32(0),
@@ -107,11 +106,15 @@ def after_step(
   unnoticed = progress.unnoticed + gain
   uphill = change > threshold  # Momentum does this on its way; it is not idling.
   active = (unnoticed > threshold) | (now < progress.least_sensitivity) | uphill
+  # Gains that only the gradients saw have added up to a rise: one of the two is wrong, or noise.
+  drift = point.value - progress.lowest
+  misled = (change < 0) & (drift > 2 * epsilon(gain) ** 0.5 * jnp.abs(progress.lowest))
   return progress._replace(
     total=progress.total + gain,
-    since_restart=progress.since_restart + gain,
+    lowest=jnp.minimum(progress.lowest, point.value),
+    since_restart=jnp.where(misled, 0, progress.since_restart + gain),
     unnoticed=jnp.where(active, 0, unnoticed),
-    idle=jnp.where(active, 0, progress.idle + 1),
+    idle=jnp.where(misled, jnp.iinfo(jnp.int32).max, jnp.where(active, 0, progress.idle + 1)),
     sensitivity=now,
     least_sensitivity=jnp.minimum(now, progress.least_sensitivity),
     window_gain=progress.window_gain + gain,
@@ -119,13 +122,10 @@ def after_step(
   )
 
 
-def is_flat(best: Point, progress: Progress, start: jax.Array, stopping: Stopping) -> jax.Array:
-  """Whether the gradient alone shows that nothing is left to gain."""
-  grad = jnp.abs(best.project(best.grad))
-  flat = grad @ _probe_sizes(best.params, start) <= negligible_gain(best, progress)
-  if stopping.gradient_tolerance is not None:
-    flat |= jnp.max(grad) <= like(stopping.gradient_tolerance, grad)
-  return flat
+def meets_tolerance(best: Point, stopping: Stopping) -> jax.Array | bool:
+  if stopping.gradient_tolerance is None:
+    return False
+  return jnp.max(jnp.abs(best.project(best.grad))) <= like(stopping.gradient_tolerance, best.grad)
 
 
 def has_escaped(point: Point, start: jax.Array) -> jax.Array:
@@ -137,11 +137,14 @@ def has_escaped(point: Point, start: jax.Array) -> jax.Array:
 def has_settled(
   point: Point, trial: jax.Array, progress: Progress, iterations: jax.Array
 ) -> jax.Array:
-  """Whether the method has idled, or now asks for a step that rounding would swallow."""
+  """Whether the method has idled, has no slope left, or asks for a step lost in rounding."""
   move = jnp.abs(point.project(point.grad)) @ jnp.abs(trial - point.params)
   idled = progress.idle >= _PATIENCE + (iterations >> 3)  # A slow method needs longer to show gain.
-  # Negated so that a NaN trial has settled too.
-  return ~(move > _eps(move) ** 0.875 * progress.sensitivity) | idled
+  eps, yardstick = epsilon(move), jnp.minimum(jnp.abs(point.value), progress.total)
+  flat = progress.sensitivity < eps * jnp.maximum(yardstick, 1e-6 * eps * progress.since_restart)
+  # Where the value has nothing more to show, the last few digits are not worth their evaluations.
+  least = jnp.where(progress.sensitivity < level(move) * yardstick, eps**0.6, eps**0.875)
+  return ~(move > least * progress.sensitivity) | idled | flat  # Negated to catch a NaN trial.
 
 
 def judge_window(
@@ -161,6 +164,7 @@ def judge_window(
   too_slow = (rate * remaining.astype(gap.dtype) <= give_up * gap) & (give_up > 0)
   hopeless = over & too_slow & (rate <= progress.last_window_rate)  # Leaving a plateau speeds up.
   progress = progress._replace(
+    since_restart=jnp.where(hopeless, 0, progress.since_restart),  # It earns no further restart.
     window_start=jnp.where(over, iterations, progress.window_start),
     window_evaluations=jnp.where(over, evaluations, progress.window_evaluations),
     window_gain=jnp.where(over, 0, progress.window_gain),
@@ -168,20 +172,3 @@ def judge_window(
     went_uphill=progress.went_uphill & ~over,
   )
   return progress, hopeless
-
-
-def probe(best: Point, start: jax.Array) -> jax.Array:
-  """A point downhill of `best`, each parameter moved by the same small share of its size."""
-  downhill = -jnp.sign(best.project(best.grad))
-  return best.params + _eps(start) ** 0.4 * _probe_sizes(best.params, start) * downhill
-
-
-def probe_verdict(best: Point, probed: Point) -> tuple[jax.Array, jax.Array]:
-  """Whether the minimum along the probe is within rounding of `best`, and whether it is near.
-
-  At a kink the slope turns about half way along, which is neither.
-  """
-  move = probed.params - best.params
-  before, after = best.grad @ move, probed.grad @ move
-  fraction = jnp.where((after > 0) & jnp.isfinite(probed.value), before / (before - after), jnp.inf)
-  return fraction <= _eps(move) ** 0.3, fraction <= 1 / 8

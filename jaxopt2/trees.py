@@ -26,6 +26,10 @@ def full_precision() -> Any:
   return jax.default_matmul_precision("default" if jax.default_backend() == "cpu" else "highest")
 
 
+def epsilon(array: jax.Array) -> float:
+  return float(jnp.finfo(array.dtype).eps)
+
+
 def norm(vector: jax.Array) -> jax.Array:
   """The Euclidean length, without the overflow and underflow of squaring in float32."""
   if vector.dtype == jnp.float64:

@@ -69,12 +69,15 @@ class Method(NamedTuple):
     update: From a state and the evaluation of its `trial` to the next state.
     needs_curvature: Whether it needs `Point.curvature`, which only residuals can give.
     fallback: Restarts a run in place of `init`, and is tried once before a slow run is given up.
+    newton_step: For such a method, optionally: from a state to its step, and the gradient that its
+      model predicts after it. The driver can then see a minimum without further evaluations.
   """
 
   init: Callable[[Point], State]
   update: Callable[[State, Point], State]
   needs_curvature: bool = False
   fallback: Callable[[Point], State] | None = None
+  newton_step: Callable[[State], tuple[jax.Array, jax.Array]] | None = None
 
 
 def rise(origin: Point, point: Point) -> jax.Array:

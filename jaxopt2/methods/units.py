@@ -1,0 +1,43 @@
+"""Natural units for parameters of very different sizes, such as 2e4 counts and 1e-6 seconds."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxopt2.methods.base import Method, Point, State, factory
+
+
+def natural_units(params: jax.Array, influence: jax.Array) -> jax.Array:
+  """A typical change for each parameter, given how strongly the objective responds to each.
+
+  A large parameter is its own unit. A small one may be small by nature or, like a network's
+  weight, by chance: its unit grows towards 1 until it matters as much as the one that matters most.
+  """
+  size = jnp.abs(params)
+  balanced = jnp.max(influence * size) / influence
+  return jnp.maximum(size, jnp.where((balanced > 0) & (balanced < 1), balanced, 1))
+
+
+@factory
+def rescaled(method: Method) -> Method:
+  """`method`, working in the `natural_units` of its start and of each restart."""
+
+  def inward(point: Point, units: jax.Array) -> Point:
+    return point._replace(params=point.params / units, grad=point.grad * units)
+
+  def outward(state: State, units: jax.Array) -> State:
+    memory = (state.memory, units)
+    return State(state.trial * units, inward(state.point, 1 / units), state.accepted, memory)
+
+  def init(point: Point) -> State:
+    units = natural_units(point.params, jnp.abs(point.project(point.grad)))
+    # Powers of 16 scale exactly, and leave parameters of about one size as they are.
+    exponents = 4 * jnp.round(jnp.log2(units / jnp.max(units)) / 4)
+    units = jnp.ldexp(jnp.ones_like(units), jnp.maximum(exponents, -60).astype(jnp.int32))
+    return outward(method.init(inward(point, units)), units)
+
+  def update(state: State, point: Point) -> State:
+    memory, units = state.memory
+    inner = State(state.trial / units, inward(state.point, units), state.accepted, memory)
+    return outward(method.update(inner, inward(point, units)), units)
+
+  return Method(init, update)
