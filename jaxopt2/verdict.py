@@ -60,13 +60,16 @@ def _yardstick(best: Point, variation: jax.Array) -> jax.Array:
   return jnp.clip(variation, epsilon(magnitude) * magnitude, magnitude)
 
 
+def _steepness(grad: jax.Array, best: Point, start: jax.Array) -> jax.Array:
+  return jnp.abs(best.project(grad)) @ _reach(best, start)
+
+
 def is_level(grad: jax.Array, best: Point, start: jax.Array, variation: jax.Array) -> jax.Array:
   """Whether `grad` is too small to gain anything within reach, even with no curvature at all.
 
   `variation` is how much the function is known to vary, such as the run's whole gain.
   """
-  most = jnp.abs(best.project(grad)) @ _reach(best, start)
-  return most <= level(most) * _yardstick(best, variation)
+  return _steepness(grad, best, start) <= level(grad) * _yardstick(best, variation)
 
 
 def _rounding(stiffness: jax.Array) -> jax.Array:
@@ -131,11 +134,12 @@ def after_probe(
   # Cancellation inside the loss hides the last half of a minimum's digits.
   near = exact | (gain <= eps**0.5 * yardstick) | within(0.5)
   at_zero = jnp.abs(best.value) <= rounding + jnp.where(exact, 4 * gain, 0)
-  resolved = is_level(moved.grad, best, start, variation) | at_zero | ~curved
+  explained = _steepness(moved.grad, best, start) <= 1e-4 * _steepness(best.grad, best, start)
+  resolved = is_level(moved.grad, best, start, variation) | explained | at_zero | ~curved
   complete = resolved | (survey.probes + 1 >= min(2 * start.size + 2, _MAX_PROBES))
   # Probes that run out have met a valley too narrow for the dtype, or too many directions to try.
-  exact &= resolved | ~complete | (start.size > _MAX_PROBES // 2)
-  near = exact | (near & (resolved | ~complete))
+  doubtful = complete & ~resolved
+  exact, near = exact & ~(doubtful & (start.size <= _MAX_PROBES // 2)), exact | (near & ~doubtful)
   downhill = reach * best.project(moved.grad)
   direction = downhill @ (reach * y / curvature) * (d / reach) - downhill
   ahead = Survey(survey.probes + 1, jnp.minimum(survey.span, eps**0.5), gain, stiffness)
