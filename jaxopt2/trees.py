@@ -34,6 +34,7 @@ def norm(vector: jax.Array) -> jax.Array:
   """The Euclidean length, without the overflow and underflow of squaring in float32."""
   if vector.dtype == jnp.float64:
     return jnp.sqrt(vector @ vector)
-  largest = jnp.maximum(jnp.max(jnp.abs(vector)), jnp.finfo(vector.dtype).tiny)
-  scaled = vector * (1 / largest)
-  return largest * jnp.sqrt(scaled @ scaled)
+  # A sum, because XLA takes several times as long to find a maximum.
+  total = jnp.maximum(jnp.sum(jnp.abs(vector)), jnp.finfo(vector.dtype).tiny)
+  scaled = vector * (1 / total)
+  return total * jnp.sqrt(scaled @ scaled)
