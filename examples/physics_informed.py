@@ -1,4 +1,4 @@
-"""A network of 1,051 weights solves -laplacian(u) + u^3 = f on the unit square, with u = 0 around it.
+"""1,051 weights solve -laplacian(u) + u^3 = f on the unit square, with u = 0 around it.
 
 Run: python -m examples.physics_informed
 """
