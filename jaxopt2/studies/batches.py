@@ -70,17 +70,16 @@ class Runner:
     batch = jax.jit(batch, out_shardings=everywhere if jax.process_count() > 1 else None)
     return batch.lower(*self._shapes(self.slots, self.sharding)).compile(), engine
 
-  def pieces(self, compiled: Any, stored: Sequence[int]) -> Iterator[list[Piece]]:
+  def pieces(self, compiled: Any, stored: Sequence[int], run_began: float) -> Iterator[list[Piece]]:
     """Runs each cell's trials from `stored[cell]` on. Yields after every call."""
     wanted = enumerate(range(stored[cell], self.plan.study.trials) for cell in self.program.cells)
     waiting = collections.deque((row, trials) for row, trials in wanted if trials)
     count = math.ceil(self.slots * _FIRST_CALL_SHARE) if self.on_cpu else self.slots
-    elapsed = 0.0
     while waiting:
       began = time.monotonic()
       pieces = self._call(compiled, _take(waiting, count))
       seconds = time.monotonic() - began
-      elapsed += seconds
+      elapsed = began + seconds - run_began
       aim = np.clip(_SHARE_OF_ELAPSED * elapsed, _SHORTEST_SECONDS, _LONGEST_SECONDS)
       count = int(np.clip(count * aim / max(seconds, aim / 32), count / 2, self.slots))
       count = int(agree(np.array(max(count, self._fewest()))))

@@ -6,6 +6,7 @@ import hashlib
 import importlib
 import os
 import tempfile
+import time
 from collections.abc import Callable, Sequence
 from concurrent import futures
 from pathlib import Path
@@ -119,7 +120,7 @@ def _run_trials(
   slow_imports: Sequence[str],
 ) -> None:
   """Threads compile and call the device. This one only waits and writes, so Ctrl-C is prompt."""
-  trials = plan.study.trials
+  trials, began = plan.study.trials, time.monotonic()
   done, total = sum(stored), trials * len(stored)
   runners = [r for r in runners if any(stored[cell] < trials for cell in r.program.cells)]
   compilers = futures.ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_COMPILERS))
@@ -143,7 +144,7 @@ def _run_trials(
       executable, engine = wait(compilation, f"compiling {name}")
       if store is not None:
         store.note_engine(runner.program.cells, engine)
-      calls = runner.pieces(executable, stored)
+      calls = runner.pieces(executable, stored, began)
       call = caller.submit(in_this_precision, next, calls, None)
       while pieces := wait(call, name):
         call = caller.submit(in_this_precision, next, calls, None)

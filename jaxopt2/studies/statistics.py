@@ -26,12 +26,12 @@ def success_rate(success: np.ndarray) -> Estimate:
 
 
 def mean(values: np.ndarray) -> Estimate:
-  """With Student's interval."""
+  """Of evaluation counts, with Student's interval. No count is below 1."""
   if len(values) < 2:
     return Estimate(float(values[0]) if len(values) else np.nan, np.nan, np.nan)
   centre = float(values.mean())
   margin = float(scipy.stats.t.ppf(0.975, len(values) - 1) * scipy.stats.sem(values))
-  return Estimate(centre, centre - margin, centre + margin)
+  return Estimate(centre, max(centre - margin, 1.0), centre + margin)
 
 
 def quantiles(values: np.ndarray) -> dict[float, float]:

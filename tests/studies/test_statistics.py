@@ -21,7 +21,7 @@ def test_the_rate_has_wilsons_interval(wins, size):
 
 
 def test_mean_and_quantiles():
-  np.testing.assert_allclose(statistics.mean(np.array([1, 2, 3])), [2, -0.484138, 4.484138], 1e-5)
+  np.testing.assert_allclose(statistics.mean(np.array([4, 5, 6])), [5, 2.515862, 7.484138], 1e-5)
   assert list(statistics.quantiles(np.arange(101)).values()) == [10, 25, 50, 75, 90]
   assert np.isnan(
     [*statistics.mean(np.zeros(0)), *statistics.quantiles(np.zeros(0)).values()]
