@@ -1,12 +1,11 @@
 """Which of van der Smagt's conclusions survive when every method is tuned?
 
-Each method's setting is the one with the lowest expected running time (ERT) on one seed. All
-reported figures come from another seed, so the choice cannot flatter them.
+On one seed we pick each method's most reliable setting, and its fastest by expected running time
+(ERT). All reported figures come from another seed, so the choice cannot flatter them.
 """
 
 import math
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -14,27 +13,33 @@ from absl import app, flags
 
 from experiments.van_der_smagt import PROBLEMS
 from jaxopt2 import studies
+from jaxopt2.studies.catalogue import PAPER_METHODS
 from jaxopt2.studies.cell import describe
 from jaxopt2.studies.statistics import SIGNIFICANCE
 from jaxopt2.studies.summaries import with_interval
 from jaxopt2.studies.tables import count, markdown_table, percent
 
-TUNED = ("backprop", "steepest_descent", "fletcher_reeves", "dfp", "powell_cg", "adam")
-AT_DEFAULTS = ("lbfgs", "lsfl", "levenberg_marquardt")
+METHODS = (*PAPER_METHODS, "adam", "lbfgs", "lsfl", "levenberg_marquardt")
 GRID: dict[str, Sequence[float]] = {
   "backprop.learning_rate": (0.001, 0.003, 0.01, 0.03, 0.1, 0.3),
-  "backprop.momentum": (0.5, 0.9, 0.97, 0.99),
   "adam.learning_rate": (0.01, 0.03, 0.1, 0.3, 1.0),
-  "adam.momentum": (0.5, 0.9, 0.97, 0.99),
-  "tolerance": (0.01, 0.1, 0.5),
-  "max_step": (0.1, 0.3, math.inf),
-  "reset_every": (1.0, 3.0, math.inf),
+  "momentum": (0.5, 0.9, 0.97, 0.99),
+  **{f"{method}.tolerance": (0.02, 0.1, 0.5, 0.9) for method in PAPER_METHODS[1:]},
+  "max_step": (0.03, 0.1, 0.3, math.inf),
+  "reset_every": (1.0, math.inf),
+  "damping": (0.001, 0.03, 1.0),
 }
+# What is measured, and how a setting is ranked for it; lowest is best.
+MEASURES: dict[str, Callable[[studies.Outcome], Any]] = {
+  "success": lambda outcome: (-outcome.success_rate.value, outcome.ert.value),
+  "ert": lambda outcome: outcome.ert.value,
+}
+Entries = dict[tuple[str, str], studies.Outcome]  # By method and measure.
 
 # Each says that the first method beats the second, by success rate or by ERT.
 CLAIMS = [
-  ("BP escapes local minima more often than SD", "success", "backprop", "steepest_descent"),
-  ("BP escapes local minima more often than CG", "success", "backprop", "powell_cg"),
+  ("BP succeeds more often than SD", "success", "backprop", "steepest_descent"),
+  ("BP succeeds more often than CG", "success", "backprop", "powell_cg"),
   ("CG succeeds more often than FR", "success", "powell_cg", "fletcher_reeves"),
   ("CG succeeds more often than DFP", "success", "powell_cg", "dfp"),
   ("CG is faster than BP", "ert", "powell_cg", "backprop"),
@@ -48,10 +53,20 @@ CLAIMS = [
 ]
 
 
-def best_settings(contest: studies.Contest) -> dict[str, Any]:
-  """A grid that holds each method at its best setting."""
-  cells = [outcome.cell for outcome in contest.finalists]
-  return {f"{c.method}.{name}": value for c in cells for name, value in c.method_settings.items()}
+def best_entries(tuning: studies.Results) -> Entries:
+  """The best outcome of each method, by each measure that a claim applies to it."""
+  wanted = dict.fromkeys((method, measure) for _, measure, *pair in CLAIMS for method in pair)
+  own = lambda method: [outcome for outcome in tuning.outcomes if outcome.cell.method == method]
+  return {(m, measure): min(own(m), key=MEASURES[measure]) for m, measure in wanted if own(m)}
+
+
+def grid_of(entries: Entries) -> dict[str, list[Any]]:
+  """A grid that includes every entry's setting."""
+  grid: dict[str, list[Any]] = {}
+  for (method, _), outcome in entries.items():
+    for name, value in outcome.cell.settings.items():
+      grid.setdefault(f"{method}.{name}", []).append(value)
+  return grid
 
 
 def judge(measure: str, first: studies.Outcome, second: studies.Outcome) -> str:
@@ -66,53 +81,51 @@ def judge(measure: str, first: studies.Outcome, second: studies.Outcome) -> str:
   return f"{'tie' if p >= SIGNIFICANCE else 'yes' if holds else 'NO'}: {figures}"
 
 
-def conclusions(by_problem: dict[str, studies.Results]) -> str:
+def conclusions(by_problem: dict[str, Entries]) -> str:
   rows = [
-    [claim] + [judge(measure, r.select(method=a), r.select(method=b)) for r in by_problem.values()]
+    [claim, *(judge(measure, e[a, measure], e[b, measure]) for e in by_problem.values())]
     for claim, measure, a, b in CLAIMS
   ]
   return markdown_table(["Conclusion", *map(PROBLEMS.get, by_problem)], rows)
 
 
-def details(by_problem: dict[str, studies.Results]) -> str:
+def details(by_problem: dict[str, Entries]) -> str:
   rows = [
     [
       PROBLEMS[problem],
-      outcome.cell.method,
-      describe(outcome.cell.settings) or "defaults",
+      method,
+      measure,
+      describe(outcome.cell.settings),
       with_interval(outcome.success_rate, percent),
       with_interval(outcome.ert, count),
     ]
-    for problem, results in by_problem.items()
-    for outcome in results.outcomes
+    for problem, entries in by_problem.items()
+    for (method, measure), outcome in sorted(entries.items())
   ]
-  return markdown_table(["Problem", "Method", "Setting", "Success %", "ERT"], rows)
+  return markdown_table(["Problem", "Method", "Tuned for", "Setting", "Success %", "ERT"], rows)
 
 
 def main(_: list[str]) -> None:
   jax.config.update("jax_enable_x64", True)
   options = flags.FLAGS
 
-  def run(problem: str, methods: Sequence[str], grid: Any, **rest: Any) -> studies.Results:
-    plan = studies.plan(studies.Study([problem], methods, grid, curves=0, **rest))
-    folder = studies.own_folder(plan, Path(options.out))
+  def run(problem: str, grid: Any, trials: int, seed: int) -> studies.Results:
+    study = studies.Study(
+      [problem], METHODS, grid, trials, seed, max_evaluations=options.budget, curves=0
+    )
+    plan = studies.plan(study)
+    folder = studies.own_folder(plan, options.out)  # An interrupted run resumes from it.
     return studies.run(plan, folder, report=False, progress=studies.ProgressLine())
 
   by_problem = {}
   for problem in PROBLEMS:
     trials = options.tuning_trials * (10 if problem == "xor" else 1)
-    tuning = run(
-      problem, TUNED, GRID, trials=trials, seed=options.seed + 1, max_evaluations=options.budget
-    )
-    chosen = best_settings(tuning.contests[0])
-    by_problem[problem] = run(
-      problem,
-      TUNED + AT_DEFAULTS,
-      chosen,
-      trials=options.trials,
-      seed=options.seed,
-      max_evaluations=options.budget,
-    )
+    chosen = best_entries(run(problem, GRID, trials, options.seed + 1))
+    fresh = run(problem, grid_of(chosen), options.trials, options.seed)
+    by_problem[problem] = {
+      key: fresh.select(method=outcome.cell.method, **outcome.cell.settings)
+      for key, outcome in chosen.items()
+    }
   print(conclusions(by_problem), details(by_problem), sep="\n\n")
   print(f"\nFor a study's figures: jaxopt2 --replot --out={options.out}/FOLDER")
 
@@ -122,7 +135,7 @@ if __name__ == "__main__":
   flags.DEFINE_integer(
     "tuning_trials", 64, "Starts for each setting; XOR gets ten times as many.", lower_bound=1
   )
-  flags.DEFINE_integer("budget", 50_000, "Evaluations that any trial may take.", lower_bound=1)
+  flags.DEFINE_integer("budget", 20_000, "Evaluations that any trial may take.", lower_bound=1)
   flags.DEFINE_integer("seed", 0, "Of the reported starts. Tuning uses the next.", lower_bound=0)
   flags.DEFINE_string("out", "results/fair_settings", "The folder for the studies.")
   app.run(main)

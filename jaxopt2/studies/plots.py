@@ -20,6 +20,7 @@ from jaxopt2.studies.tables import count, percent
 
 _WIDTH = 8.5
 _BINS = 60
+_LABELS_PER_INCH = 1.8
 _MOST_LABELLED_CELLS = 200
 
 
@@ -199,15 +200,10 @@ def _style(index: int) -> dict[str, Any]:
 
 def _log_x(panel: Any, low: float, high: float) -> None:
   high = max(high, 4 * low)
-  room = panel.get_position().width * panel.figure.get_figwidth() * 1.3  # In labels.
   panel.set(xscale="log", xlim=(low, high))
-  steps = (
-    (1,)
-    if high > 10 ** (0.4 * room) * low
-    else (1, 3)
-    if high > 10 ** (0.2 * room) * low
-    else (1, 2, 5)
-  )
+  room = _LABELS_PER_INCH * panel.get_position().width * panel.figure.get_figwidth()
+  fitting = (s for s in [(1, 2, 5), (1, 3)] if len(s) * math.log10(high / low) <= room)
+  steps = next(fitting, (1,))
   panel.xaxis.set_major_locator(ticker.LogLocator(subs=steps))
   panel.xaxis.set_major_formatter(lambda x, _: f"{x:,.0f}" if x >= 1 else f"{x:g}")
   panel.xaxis.set_minor_locator(ticker.NullLocator())
