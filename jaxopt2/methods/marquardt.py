@@ -1,4 +1,10 @@
-"""Levenberg-Marquardt, with Nielsen's rule for the damping and an active set for bounds."""
+"""Levenberg-Marquardt: solve (J'J + damping / units^2) step = -gradient for the free parameters.
+
+The damping follows Nielsen's rule. Marquardt's own scaling, by the diagonal of J'J, lets a
+parameter run away as soon as it stops mattering; `natural_units` does not.
+"""
+
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,46 +21,111 @@ from jaxopt2.methods.base import (
   like,
   rise,
 )
-from jaxopt2.trees import select
+from jaxopt2.methods.units import natural_units
+from jaxopt2.trees import epsilon, select
+
+# Nielsen lowers the damping by at most 3 a step. Going faster until the first failure halves the
+# evaluations of an easy fit.
+_FAST_FALL, _SLOW_FALL = 0.01, 1 / 3
+
+
+class _Control(NamedTuple):
+  damping: jax.Array
+  growth: jax.Array  # Of the damping, if this step fails.
+  fall: jax.Array  # The least factor on the damping, if it succeeds.
+  limit: jax.Array  # On any parameter's move, relative to its size.
+  units: jax.Array
+
+
+class _Memory(NamedTuple):
+  control: _Control
+  length: jax.Array  # Of the step, on the scale of `limit`.
+  step: jax.Array
+  leftover: jax.Array  # The gradient that the model predicts after it.
 
 
 def solve_positive(matrix: jax.Array, vector: jax.Array) -> jax.Array:
   """`inv(matrix) @ vector` by Cholesky's method; NaN unless `matrix` is positive definite."""
   lower = lax.linalg.cholesky(matrix, symmetrize_input=False)
   half = lax.linalg.triangular_solve(lower, vector[:, None], left_side=True, lower=True)
-  return lax.linalg.triangular_solve(lower, half, left_side=True, lower=True, transpose_a=True)[
-    :, 0
-  ]
+  whole = lax.linalg.triangular_solve(lower, half, left_side=True, lower=True, transpose_a=True)
+  return whole[:, 0]
+
+
+def _gauss_newton_matrix(point: Point) -> jax.Array:
+  assert point.curvature is not None
+  return point.curvature
+
+
+def _propose(point: Point, accepted: jax.Array, control: _Control) -> State:
+  matrix, grad = _gauss_newton_matrix(point), point.project(point.grad)
+  diagonal = jnp.diagonal(matrix)
+  if point.free is not None:
+    matrix = jnp.where(point.free[:, None] & point.free, matrix, 0)
+  ridge = control.damping / control.units**2 + 4 * epsilon(grad) * diagonal
+  ridge += jnp.finfo(grad.dtype).tiny
+  step = solve_positive(matrix + ridge * identity(grad), -grad)
+  # Rounding can leave a nearly singular matrix indefinite. The diagonal always leads downhill.
+  solved = jnp.all(jnp.isfinite(step))
+  step = jnp.where(solved, step, -grad / (diagonal + ridge))
+  safer = (
+    jnp.maximum(control.damping, epsilon(grad) * jnp.max(diagonal * control.units**2)) / _FAST_FALL
+  )
+  control = control._replace(damping=jnp.where(solved, control.damping, safer))
+
+  length = jnp.max(jnp.abs(step) / jnp.maximum(control.units, jnp.abs(point.params)))
+  share = jnp.minimum(1, control.limit / length)
+  step = share * step
+  leftover = jnp.where(solved, (1 - share) * grad - ridge * step, grad)
+  return State(
+    point.params + step, point, accepted, _Memory(control, share * length, step, leftover)
+  )
 
 
 @factory
-def levenberg_marquardt(damping: Scalar = 1.0) -> Method:
-  """Gauss-Newton steps, damped towards the gradient while they gain less than they promise."""
-  check_range("damping", damping, 0)
+def levenberg_marquardt(damping: Scalar = 0.1, max_step: Scalar = 0.9) -> Method:
+  """Gauss-Newton steps, bent towards the gradient while they gain less than they promise.
 
-  def step_from(point: Point, accepted: jax.Array, lam: jax.Array, growth: jax.Array) -> State:
-    matrix, eye = point.curvature, identity(point.grad)
-    assert matrix is not None
-    if point.free is not None:
-      matrix = jnp.where(point.free[:, None] & point.free, matrix, 0)
-    floor = 8 * jnp.finfo(lam.dtype).eps * jnp.diagonal(matrix)
-    step = solve_positive(matrix + (lam + floor) * eye, -point.project(point.grad))
-    return State(point.params + step, point, accepted, (lam, growth))
+  It needs residuals, so use it with `least_squares`.
+
+  Args:
+    damping: The first damping, as a fraction of the largest curvature.
+    max_step: The most that a step may change any parameter, relative to its size. It widens while
+      such steps gain all that they promise. Long steps saturate units and strand rate constants.
+  """
+  check_range("damping", damping, 0)
+  check_range("max_step", max_step, 0, closed="]")
 
   def init(point: Point) -> State:
-    lam = like(damping, point.value) * jnp.max(jnp.diagonal(point.curvature))
-    return step_from(point, jnp.bool_(True), lam, like(2, lam))
+    diagonal = jnp.diagonal(_gauss_newton_matrix(point))
+    units = natural_units(point.params, jnp.sqrt(diagonal), slack=8)
+    first = like(damping, units) * jnp.max(point.project(diagonal) * units**2)
+    control = _Control(first, *(like(v, units) for v in (2, _FAST_FALL, max_step)), units)
+    return _propose(point, jnp.bool_(True), control)
 
   def update(state: State, point: Point) -> State:
-    origin, (lam, growth) = state.point, state.memory
+    origin, (old, length, _, _) = state.point, state.memory
     s = point.params - origin.params
-    promised = s @ (origin.grad + origin.curvature @ s / 2)
+    bend = s @ (_gauss_newton_matrix(origin) @ s)
     change = rise(origin, point)
-    accepted = change < 0
-    ratio = jnp.maximum(change / promised, 0)
-    lam *= jnp.where(accepted, jnp.maximum(1 / 3, 1 - (2 * ratio - 1) ** 3), growth)
-    return step_from(
-      select(accepted, point, origin), accepted, lam, jnp.where(accepted, 2, 2 * growth)
+    ratio = jnp.maximum(change / (s @ origin.grad + bend / 2), 0)  # Of the gain to its promise.
+    usual = like(max_step, s)
+    earned = (ratio > 0.9) & (length >= 0.99 * old.limit)
+    success = old._replace(
+      damping=old.damping * jnp.maximum(old.fall, 1 - (2 * ratio - 1) ** 3),
+      growth=like(2, s),
+      limit=jnp.where(earned, 2 * old.limit, usual),
     )
+    # Damping far below the curvature along the step would change nothing.
+    felt = 0.25 * bend / jnp.sum((s / old.units) ** 2)
+    failure = old._replace(
+      damping=old.growth * jnp.where(felt > old.damping, felt, old.damping),
+      growth=2 * old.growth,
+      fall=like(_SLOW_FALL, s),
+      limit=jnp.minimum(length, usual),
+    )
+    accepted = change < 0
+    return _propose(select(accepted, point, origin), accepted, select(accepted, success, failure))
 
-  return Method(init, update, needs_curvature=True)
+  newton_step = lambda state: (state.memory.step, state.memory.leftover)
+  return Method(init, update, needs_curvature=True, newton_step=newton_step)

@@ -6,14 +6,14 @@ import jax.numpy as jnp
 from jaxopt2.methods.base import Method, Point, State, factory
 
 
-def natural_units(params: jax.Array, influence: jax.Array) -> jax.Array:
+def natural_units(params: jax.Array, influence: jax.Array, slack: float = 1) -> jax.Array:
   """A typical change for each parameter, given how strongly the objective responds to each.
 
   A large parameter is its own unit. A small one may be small by nature or, like a network's
-  weight, by chance: its unit grows towards 1 until it matters as much as the one that matters most.
+  weight, by chance: its unit grows towards 1 until it matters `slack` times as much as any other.
   """
   size = jnp.abs(params)
-  balanced = jnp.max(influence * size) / influence
+  balanced = slack * jnp.max(influence * size) / influence
   return jnp.maximum(size, jnp.where((balanced > 0) & (balanced < 1), balanced, 1))
 
 
