@@ -139,7 +139,8 @@ def solve(
     checkpoints,
     milestones,
   )
-  return _solve(loss, method, engine, progress, params, data, driver.Goal(*goal))
+  run = functools.partial(_solve, loss, method, engine, progress)
+  return engines.within_shard(run, params, data, driver.Goal(*goal))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))

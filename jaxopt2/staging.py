@@ -8,6 +8,8 @@ import jax
 import numpy as np
 from jax.extend import core
 
+from jaxopt2.experimental import check_varying_axes
+
 
 class Staged:
   """A traced function. Two are equal when they compute the same thing, so `jit` reuses its work.
@@ -53,7 +55,8 @@ def shape_of(array: Any) -> jax.ShapeDtypeStruct:
 def stage(function: Callable[..., Any], *args: Any) -> tuple[Staged, list[Any]]:
   """Returns `(staged, captured)` such that `staged(captured, *args) == function(*args)`."""
   # The lambda defeats JAX's cache of traces, which would keep stale closed-over values.
-  closed, shapes = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*args)
+  with check_varying_axes(False):  # See `engines.within_shard`.
+    closed, shapes = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*args)
   body = closed.jaxpr
   inputs = [*body.constvars, *body.invars]
   names = body.debug_info._replace(arg_names=None)

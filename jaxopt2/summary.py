@@ -1,10 +1,11 @@
 """Success rates and evaluation histograms, computed on the device."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
+from jax import lax
 
 from jaxopt2.result import Result, Status
 
@@ -33,32 +34,32 @@ class Summary(NamedTuple):
 
 def summarise(results: Result, bins: int = 40) -> Summary:
   """Summarises all trials in `results`. Works inside `jit`; `vmap` it to keep an axis apart."""
-  success, evaluations = jnp.ravel(results.success), jnp.ravel(results.evaluations)
+  success, evaluations = jnp.asarray(results.success), jnp.asarray(results.evaluations)
   if bins < 1 or success.size == 0:
     raise ValueError(f"summarise needs at least one trial and one bin; got {success.size}, {bins}.")
-  solved = jnp.sum(success, dtype=jnp.int32)
-  counted = jnp.where(success, evaluations, 0)
+  # Everything is a sum, so a sharded batch stays where it is and only totals travel.
+  count = lambda chosen: jnp.sum(chosen, dtype=jnp.int32)
+  count_below = lambda limit: count(success & (evaluations < limit))
+  solved, counted = count(success), jnp.where(success, evaluations, 0)
   width = jnp.max(counted) // bins + 1  # Whole numbers, so that every bin spans as many counts.
-  statuses = jnp.ravel(results.status)[:, None] == np.arange(max(Status) + 1, dtype=np.int32)
+  edges = jnp.arange(bins + 1, dtype=jnp.int32) * width
+  middle = lax.map(lambda rank: _ranked(count_below, rank), jnp.stack([solved - 1, solved]) // 2)
   return Summary(
     trials=jnp.int32(success.size),
     success_rate=solved.astype(float) / success.size,
     mean_evaluations=jnp.sum(counted.astype(float)) / solved.astype(float),
-    median_evaluations=jnp.where(solved > 0, _median(evaluations, success, solved), jnp.nan),
-    histogram=jnp.zeros(bins, jnp.int32).at[counted // width].add(success.astype(jnp.int32)),
-    bin_edges=jnp.arange(bins + 1, dtype=jnp.int32) * width,
-    status_counts=jnp.sum(statuses, axis=0, dtype=jnp.int32),
+    median_evaluations=jnp.where(solved > 0, jnp.mean(middle.astype(float)), jnp.nan),
+    histogram=jnp.diff(lax.map(count_below, edges)),
+    bin_edges=edges,
+    status_counts=jnp.stack([count(results.status == status) for status in range(max(Status) + 1)]),
   )
 
 
-def _median(counts: jax.Array, chosen: jax.Array, size: jax.Array) -> jax.Array:
-  """Finds the two middle counts bit by bit: a sort would gather a sharded batch on one device."""
-  ranks = jnp.stack([(size - 1) // 2, size // 2])
+def _ranked(count_below: Callable[[jax.Array], jax.Array], rank: jax.Array) -> jax.Array:
+  """The integer that would stand at `rank` after sorting, found bit by bit."""
 
   def refine(bit: jax.Array, found: jax.Array) -> jax.Array:
     guess = found | (jnp.int32(1) << (30 - bit))
-    below = jnp.sum(chosen & (counts < guess[:, None]), axis=1, dtype=jnp.int32)
-    return jnp.where(below <= ranks, guess, found)
+    return jnp.where(count_below(guess) <= rank, guess, found)
 
-  middle = jax.lax.fori_loop(jnp.int32(0), jnp.int32(31), refine, jnp.zeros(2, jnp.int32))
-  return jnp.mean(middle.astype(float))
+  return lax.fori_loop(jnp.int32(0), jnp.int32(31), refine, jnp.int32(0))

@@ -2,5 +2,6 @@
 
 from jaxopt2.engines.choice import ENGINES, Choice, check_name
 from jaxopt2.engines.primitive import explain, run
+from jaxopt2.engines.sharding import within_shard
 
-__all__ = ["ENGINES", "Choice", "check_name", "explain", "run"]
+__all__ = ["ENGINES", "Choice", "check_name", "explain", "run", "within_shard"]

@@ -13,7 +13,8 @@ import jax.numpy as jnp
 from jax.extend import core
 from jax.interpreters import batching, mlir
 
-from jaxopt2.engines import experimental, pool, sharding
+from jaxopt2 import experimental
+from jaxopt2.engines import pool, sharding
 from jaxopt2.engines.choice import Choice, Plan, plan
 from jaxopt2.engines.loop import Arrays, Batch, Loop, trace_loop
 
@@ -91,9 +92,14 @@ def _lower(ctx: Any, *operands: Any, loop: Loop, batch: Batch, engine: str) -> A
   # Inside `shard_map` the batch is one device's share already.
   divided = hasattr(context, "mesh") and set(context.mesh.axis_names) <= set(context.manual_axes)
   if devices > 1 and batch.shape and batch.size and not divided:
-    plan(loop=loop, batch=batch, engine=engine, platform=platform)  # Raises here, not inside XLA.
-    function = sharding.on_each_device(run, loop, batch)
-  return mlir.lower_fun(function, multiple_results=True)(ctx, *operands)
+    # Planning here also raises any error before XLA would wrap it.
+    fused = plan(loop=loop, batch=batch, engine=engine, platform=platform).kernel is not None
+    # A loop traced on explicit axes names the mesh in its types, so JAX cannot run it per device.
+    if fused or not any(x.sharding.mesh.explicit_axes for x in ctx.avals_in):
+      function = sharding.on_each_device(run, loop, batch)
+  ctx = ctx.replace(avals_in=[jax.core.ShapedArray(x.shape, x.dtype) for x in ctx.avals_in])
+  with experimental.check_varying_axes(False):
+    return mlir.lower_fun(function, multiple_results=True)(ctx, *operands)
 
 
 def _run_eagerly(*operands: jax.Array, **params: Any) -> Arrays:

@@ -4,10 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax.sharding import NamedSharding, PartitionSpec
+import jax.numpy as jnp
+from jax import lax
+from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
-from jaxopt2.engines.experimental import ArrayMapping, SdyShardingRule, custom_partitioning
 from jaxopt2.engines.loop import Arrays, Batch, Loop
+from jaxopt2.experimental import (
+  ArrayMapping,
+  SdyShardingRule,
+  check_varying_axes,
+  custom_partitioning,
+)
 
 
 def _batch_spec(batch: Batch, specs: list[PartitionSpec]) -> list[Any]:
@@ -20,23 +27,29 @@ def _batch_spec(batch: Batch, specs: list[PartitionSpec]) -> list[Any]:
 
 
 def output_types(loop: Loop, batch: Batch, operands: tuple[Any, ...]) -> list[Any]:
-  """The results' abstract values, which carry explicit sharding and `shard_map`'s varying axes."""
-  mapped = [x for x, axes in zip(operands, batch.axes, strict=True) if axes]
-  template = max(mapped or operands, key=lambda x: len(x.manual_axis_type.varying))
-  varying = frozenset().union(*(x.manual_axis_type.varying for x in operands))
+  """The results' abstract values, which carry the sharding on a mesh with explicit axes."""
   split = _batch_spec(batch, [x.sharding.spec for x in operands])
-  mesh = next(
-    (x.sharding.mesh for x in operands if not x.sharding.mesh.empty), template.sharding.mesh
-  )
+  meshes = (x.sharding.mesh for x in operands if not x.sharding.mesh.empty)
+  mesh = next(meshes, jax.sharding.get_abstract_mesh())
+  sharding = lambda y: NamedSharding(mesh, PartitionSpec(*split, *[None] * len(y.shape)))
   return [
-    jax.core.ShapedArray(
-      batch.shape + y.shape,
-      y.dtype,
-      sharding=NamedSharding(mesh, PartitionSpec(*split, *[None] * len(y.shape))),
-      manual_axis_type=template.manual_axis_type.update(varying=varying),
-    )
-    for y in loop.outputs
+    jax.core.ShapedArray(batch.shape + y.shape, y.dtype, sharding=sharding(y)) for y in loop.outputs
   ]
+
+
+def within_shard(function: Callable[..., Any], *args: Any) -> Any:
+  """`function(*args)`, free of `shard_map`'s tracking of which values differ between devices.
+
+  Otherwise every method would have to mark its constants. The result differs if any argument does.
+  """
+  traced = [x for x in jax.tree.leaves(args) if isinstance(x, jax.core.Tracer)]
+  varying = frozenset().union(*(jax.typeof(x).manual_axis_type.varying for x in traced))
+  if not varying:
+    return function(*args)
+  with check_varying_axes(False):
+    # Any operation here gives a result that has forgotten the axes.
+    result = function(*jax.tree.map(lambda x: jnp.asarray(x)[None][0], args))
+  return jax.tree.map(lambda y: lax.pcast(y, tuple(varying), to="varying"), result)
 
 
 def on_each_device(
@@ -61,7 +74,10 @@ def on_each_device(
       for x, axes in zip(operands, batch.axes, strict=True)
       for a, n in zip(axes, x.shape, strict=False)
     }
-    return tuple(run(Batch(tuple(sizes[axis] for axis in every_axis), batch.axes), operands))
+    local = Batch(tuple(sizes[axis] for axis in every_axis), batch.axes)
+    # The inner jit holds the constants, which a partitioned function may not close over.
+    with jax.sharding.use_abstract_mesh(AbstractMesh((), ())):
+      return tuple(jax.jit(lambda *operands: run(local, operands))(*operands))
 
   def partition(mesh: Any, operands: Any, results: Any) -> Any:
     split = [*getattr(results[0].sharding, "spec", ()), *[None] * len(every_axis)]

@@ -285,24 +285,25 @@ def test_activations_and_their_gradients(engine, dtype):
   assert_close(*run_both(activations, engine, v), ulps=256)
 
 
+def everything(a, v, i):
+  unary = [*EXACT.values(), *(getattr(lax, name) for name in [*ROUNDED, "lgamma", "digamma"])]
+  binary = [*EXACT_PAIRS.values(), *(getattr(lax, name) for name in ROUNDED_PAIRS)]
+  others = array_operations(a, v, i), integer_operations(i, i), linear_algebra(a[:, :4], a)
+  return (
+    [f(v) for f in unary],
+    [f(v, v) for f in binary],
+    others,
+    control_flow(v, i[0]),
+    activations(v),
+  )
+
+
 def test_the_table_of_primitives_is_covered(engine):
   def names(jaxpr):
     inner = (
       name for eqn in jaxpr.eqns for j in core.jaxprs_in_params(eqn.params) for name in names(j)
     )
     return {eqn.primitive.name for eqn in jaxpr.eqns} | set(inner)
-
-  def everything(a, v, i):
-    unary = [*EXACT.values(), *(getattr(lax, name) for name in [*ROUNDED, "lgamma", "digamma"])]
-    binary = [*EXACT_PAIRS.values(), *(getattr(lax, name) for name in ROUNDED_PAIRS)]
-    others = array_operations(a, v, i), integer_operations(i, i), linear_algebra(a[:, :4], a)
-    return (
-      [f(v) for f in unary],
-      [f(v, v) for f in binary],
-      others,
-      control_flow(v, i[0]),
-      activations(v),
-    )
 
   tested = names(jax.make_jaxpr(everything)(*(x[0] for x in array_inputs("float64"))).jaxpr)
   # These only wrap or pass on their inputs, or exist in some versions of JAX alone.

@@ -62,13 +62,13 @@ def read_loop(loop: Loop) -> Program:
   regions = [read(loop.init, []), *(read(p, state) for p in (loop.step, loop.done, loop.finish))]
   used = {value for region in regions for value in prune(region)}
   ops = [op for region in regions for op in region.walk()]
-  for op in ops:
-    _check(op)
   for value in [*used, *operands, *state]:
     if value.dtype not in _DTYPES:
       raise Unsupported(f"arrays of type {value.dtype} are not supported")
     if value.size >= 2**31:
       raise Unsupported(f"an array of shape {value.shape} is too large")
+  for op in ops:
+    _check(op)
   if len(ops) > _MOST_OPERATIONS:
     raise Unsupported(f"the step has {len(ops):,} operations; the limit is {_MOST_OPERATIONS:,}")
   constants = [v for v in graph.constants if v in used and v.size > _LARGEST_EMBEDDED_CONSTANT]

@@ -1,0 +1,77 @@
+"""Times one contender: solved trials a second, warm, with its compile time and memory."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+_SECONDS = 1.5  # Timing goes on for about this long.
+
+
+class Contender(NamedTuple):
+  """One way to do a piece of work.
+
+  Attributes:
+    name: Its name in the table.
+    run: From inputs with a leading axis to the trials' success flags and evaluation counts.
+    inputs: The same for all contenders.
+    chunk: Inputs a call. A slow contender is timed on as many chunks as the time allows.
+    call: "batch" jits `run`. "jit" and "eager" call it on one input at a time, without the axis.
+  """
+
+  name: str
+  run: Callable[[Any], tuple[Any, Any]]
+  inputs: Any
+  chunk: int | None = None
+  call: str = "batch"
+
+
+class Timing(NamedTuple):
+  name: str
+  solved_per_second: float
+  success_rate: float
+  evaluations: float  # The mean over all trials.
+  compile_seconds: float
+  memory_bytes: float  # XLA's temporaries and results, the fused engine's workspace included.
+
+
+def measure(contender: Contender, alone: Callable[[], contextlib.AbstractContextManager]) -> Timing:
+  """`alone` holds off other jobs' timings."""
+  name, run, inputs, chunk, call = contender
+  count = len(jax.tree.leaves(inputs)[0])
+  chunk = min(chunk or count, count) if call == "batch" else 1
+  part = lambda i: slice(i, i + chunk) if call == "batch" else i
+  starts = range(0, min(count - chunk + 1, 64 * chunk), chunk)
+  host = jax.device_get(inputs)
+  chunks = [jax.device_put(jax.tree.map(lambda x, i=i: x[part(i)], host)) for i in starts]
+
+  began, memory = time.perf_counter(), float("nan")
+  if call == "eager":
+    jax.block_until_ready(run(chunks[0]))
+  else:
+    run = jax.jit(run)
+    usage = run.lower(chunks[0]).compile().memory_analysis()
+    memory = usage.temp_size_in_bytes + usage.output_size_in_bytes if usage else memory
+  compile_seconds = time.perf_counter() - began
+
+  best: dict[int, tuple[float, Any]] = {}  # Each chunk's least time, and its results.
+  with alone():
+    began = time.perf_counter()
+    for number in range(10 * len(chunks)):
+      index = (number // 2) % len(chunks)  # Twice each, so that the first call's costs drop out.
+      before = time.perf_counter()
+      results = jax.block_until_ready(run(chunks[index]))
+      seconds = time.perf_counter() - before
+      best[index] = min(seconds, best.get(index, (np.inf,))[0]), results
+      if time.perf_counter() - began > _SECONDS and (number % 2 or seconds > _SECONDS):
+        break
+  success, evaluations = np.hstack(
+    [np.reshape(jax.device_get(r), (2, -1)) for _, r in best.values()]
+  )
+  speed = success.sum() / sum(seconds for seconds, _ in best.values())
+  return Timing(
+    name, *map(float, (speed, success.mean(), evaluations.mean(), compile_seconds, memory))
+  )
