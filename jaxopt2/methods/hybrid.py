@@ -42,7 +42,7 @@ def _calibrated_backprop(momentum: Scalar) -> Method:
 
 @factory
 def hybrid(
-  after: int | jax.Array = 30,
+  after: int | jax.Array = 100,
   below: Scalar | None = None,
   learning_rate: Scalar | None = None,
   momentum: Scalar = 0.9,
