@@ -57,7 +57,7 @@ def drive(
   confine = lambda x: x if goal.bounds is None else jnp.clip(x, *goal.bounds)
   if goal.bounds is not None:  # Traced bounds could not be checked; crossed, they fail the trial.
     start = jnp.where(goal.bounds[0] <= goal.bounds[1], confine(start), jnp.nan)
-  bare = lambda point: point._replace(curvature=None)
+  bare = lambda point: point._replace(curvature=None, bounds=None)
 
   def examine(x: jax.Array) -> Point:
     point = evaluate(x)
@@ -66,7 +66,7 @@ def drive(
     if goal.bounds is not None:
       lower, upper = goal.bounds
       held = ((x <= lower) & (point.grad >= 0)) | ((x >= upper) & (point.grad <= 0))
-      point = point._replace(free=~held)
+      point = point._replace(free=~held, bounds=goal.bounds if method.needs_curvature else None)
     return point
 
   def init() -> tuple[_Run, _Records]:

@@ -86,8 +86,8 @@ def model_agrees(
   The model predicts the gradient `leftover` after `step`.
   """
   assert point.curvature is not None
-  size, eps = sizes(point.params, start), epsilon(step)
-  stiffness = jnp.diagonal(point.curvature) @ size**2
+  eps = epsilon(step)
+  stiffness = jnp.diagonal(point.curvature) @ point.params**2
   gain, rounding = jnp.abs(point.grad @ step) / 2, _rounding(stiffness)
   short = jnp.all(jnp.abs(step) <= eps**0.6 * _reach(point, start))
   variation = jnp.maximum(total, stiffness)
@@ -121,7 +121,7 @@ def after_probe(
   curved = curvature > survey.span * jnp.abs(slope)  # Else the minimum is out of reach.
   length = jnp.where(curved, -slope / curvature, 1 / survey.span)
   gain = survey.gain + jnp.abs(length * slope) / 2
-  change = jnp.abs(y) @ jnp.minimum(sizes(best.params, start), jnp.abs(d) / survey.span)
+  change = jnp.abs(y) @ jnp.minimum(jnp.abs(best.params), jnp.abs(d) / survey.span)
   # A lower bound, by the Cauchy-Schwarz inequality.
   stiffness = jnp.where(first & curved, change * (change / curvature), survey.stiffness)
   moved = model._replace(params=model.params + length * d, grad=model.grad + length * y)

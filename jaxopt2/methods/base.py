@@ -26,6 +26,7 @@ class Point(NamedTuple):
     curvature: The Gauss-Newton matrix, for a method with `needs_curvature`.
     aux: The objective's extra output, which a method only carries along.
     layout: How the caller's pytree maps onto the flat vector.
+    bounds: The box, if there is one, for a method with `needs_curvature`.
   """
 
   params: jax.Array
@@ -35,6 +36,7 @@ class Point(NamedTuple):
   curvature: jax.Array | None = None
   aux: Any = None
   layout: Layout | None = None
+  bounds: tuple[jax.Array, jax.Array] | None = None
 
   def unflatten(self, vector: jax.Array) -> Any:
     """`vector` shaped like the caller's parameters, for a method that treats layers differently."""

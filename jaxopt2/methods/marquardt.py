@@ -27,6 +27,7 @@ from jaxopt2.trees import epsilon, select
 # Nielsen lowers the damping by at most 3 a step. Going faster until the first failure halves the
 # evaluations of an easy fit.
 _FAST_FALL, _SLOW_FALL = 0.01, 1 / 3
+_MAX_PASSES = 8
 
 
 class _Control(NamedTuple):
@@ -35,6 +36,7 @@ class _Control(NamedTuple):
   fall: jax.Array  # The least factor on the damping, if it succeeds.
   limit: jax.Array  # On any parameter's move, relative to its size.
   units: jax.Array
+  early: jax.Array  # The value is still falling fast.
 
 
 class _Memory(NamedTuple):
@@ -57,14 +59,50 @@ def _gauss_newton_matrix(point: Point) -> jax.Array:
   return point.curvature
 
 
+def solve_in_box(
+  matrix: jax.Array, grad: jax.Array, free: jax.Array, low: jax.Array, high: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+  """The step to the model's minimum within [low, high], nearly, and which entries are left free.
+
+  Each pass goes towards the minimum over the free entries until one meets the box, and pins it.
+  Clipping instead would leave the others making up for a move that never happens.
+  """
+
+  def advance(carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    step, free, _, passes = carry
+    reduced = jnp.where(free[:, None] & free, matrix, identity(grad))
+    move = solve_positive(reduced, jnp.where(free, -grad - matrix @ step, 0))
+    wall = jnp.where(move > 0, high, low)
+    shares = jnp.where(move == 0, jnp.inf, (wall - step) / move)
+    # With many bounds to meet, the last pass settles for clipping.
+    share = jnp.where(passes + 1 < _MAX_PASSES, jnp.minimum(jnp.min(shares), 1), 1)
+    met = shares <= share
+    return jnp.where(met, wall, step + share * move), free & ~met, share < 1, passes + 1
+
+  first = (jnp.zeros_like(grad), free, jnp.bool_(True), jnp.int32(0))
+  step, free, _, _ = lax.while_loop(lambda c: c[2] & (c[3] < _MAX_PASSES), advance, first)
+  return step, free
+
+
 def _propose(point: Point, accepted: jax.Array, control: _Control) -> State:
-  matrix, grad = _gauss_newton_matrix(point), point.project(point.grad)
+  matrix, grad, x = _gauss_newton_matrix(point), point.project(point.grad), point.params
   diagonal = jnp.diagonal(matrix)
-  if point.free is not None:
-    matrix = jnp.where(point.free[:, None] & point.free, matrix, 0)
   ridge = control.damping / control.units**2 + 4 * epsilon(grad) * diagonal
   ridge += jnp.finfo(grad.dtype).tiny
-  step = solve_positive(matrix + ridge * identity(grad), -grad)
+  damped = matrix + ridge * identity(grad)
+  if point.bounds is None or point.free is None:
+    step = solve_positive(damped, -grad)
+    leftover = -ridge * step
+  else:
+    # An amplitude that lands on 0 too soon strands the parameters that it multiplies.
+    short_of = lambda room: jnp.where(
+      control.early & (jnp.abs(room) > 1e-3 * control.units),
+      0.9 * room,
+      room * (1 + 4 * epsilon(x)),
+    )
+    low, high = (short_of(limit - x) for limit in point.bounds)
+    step, free = solve_in_box(damped, grad, point.free, low, high)
+    leftover = jnp.where(free, -ridge * step, grad)
   # Rounding can leave a nearly singular matrix indefinite. The diagonal always leads downhill.
   solved = jnp.all(jnp.isfinite(step))
   step = jnp.where(solved, step, -grad / (diagonal + ridge))
@@ -76,7 +114,7 @@ def _propose(point: Point, accepted: jax.Array, control: _Control) -> State:
   length = jnp.max(jnp.abs(step) / jnp.maximum(control.units, jnp.abs(point.params)))
   share = jnp.minimum(1, control.limit / length)
   step = share * step
-  leftover = jnp.where(solved, (1 - share) * grad - ridge * step, grad)
+  leftover = jnp.where(solved & (share == 1), leftover, grad)
   return State(
     point.params + step, point, accepted, _Memory(control, share * length, step, leftover)
   )
@@ -100,7 +138,9 @@ def levenberg_marquardt(damping: Scalar = 0.1, max_step: Scalar = 0.9) -> Method
     diagonal = jnp.diagonal(_gauss_newton_matrix(point))
     units = natural_units(point.params, jnp.sqrt(diagonal), slack=8)
     first = like(damping, units) * jnp.max(point.project(diagonal) * units**2)
-    control = _Control(first, *(like(v, units) for v in (2, _FAST_FALL, max_step)), units)
+    control = _Control(
+      first, *(like(v, units) for v in (2, _FAST_FALL, max_step)), units, jnp.bool_(True)
+    )
     return _propose(point, jnp.bool_(True), control)
 
   def update(state: State, point: Point) -> State:
@@ -114,6 +154,7 @@ def levenberg_marquardt(damping: Scalar = 0.1, max_step: Scalar = 0.9) -> Method
     success = old._replace(
       damping=old.damping * jnp.maximum(old.fall, 1 - (2 * ratio - 1) ** 3),
       growth=like(2, s),
+      early=-change > 0.1 * origin.value,
       limit=jnp.where(earned, 2 * old.limit, usual),
     )
     # Damping far below the curvature along the step would change nothing.
