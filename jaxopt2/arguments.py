@@ -45,7 +45,8 @@ def float_params(params: Any) -> Any:
 
 def _cast(value: Any, dtype: Any) -> Any:
   if not isinstance(value, jax.Array):
-    return np.asarray(value, dtype)
+    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+    return (jnp if traced else np).asarray(value, dtype)
   return value if value.dtype == dtype and not value.weak_type else jnp.asarray(value, dtype)
 
 
@@ -118,11 +119,17 @@ def box(bounds: Any, params: Any) -> tuple[Any, Any] | None:
   """`(lower, upper)`, each with the structure and dtype of `params`. None is no limit."""
   if bounds is None:
     return None
-  if not isinstance(bounds, tuple | list) or len(bounds) != 2:
-    raise ValueError("bounds must be a pair (lower, upper), each a scalar or shaped like params.")
+  # For two parameters, SciPy's list of pairs would otherwise be read as some other box.
+  rows = isinstance(bounds, list) and all(isinstance(row, tuple | list) for row in bounds)
+  if rows or not isinstance(bounds, tuple | list) or len(bounds) != 2:
+    raise ValueError(
+      "bounds must be a pair, the tuple (lower, upper), each a scalar or shaped like params. For "
+      "SciPy's list of (low, high) for each parameter, pass tuple(zip(*bounds))."
+    )
 
   def fit(limit: Any, leaf: Any, default: float) -> Any:
-    limit = _cast(default if limit is None else limit, leaf.dtype)
+    given = jax.tree.map(lambda v: default if v is None else v, limit, is_leaf=lambda v: v is None)
+    limit = _cast(given, leaf.dtype)
     if limit.shape not in ((), leaf.shape):
       raise ValueError(f"A bound has shape {limit.shape}, but its parameter has {leaf.shape}.")
     return limit
@@ -131,7 +138,14 @@ def box(bounds: Any, params: Any) -> tuple[Any, Any] | None:
     spread = lambda limit, part: jax.tree.map(lambda leaf: fit(limit, leaf, default), part)
     if isinstance(params, np.ndarray | jax.Array):
       return spread(limits, params)
-    return jax.tree.map(spread, limits, params, is_leaf=lambda node: node is None)
+    # A list of numbers bounds one array, unless params is itself a list.
+    is_leaf = lambda n: n is None or (_is_number_list(n) and not isinstance(params, list))
+    try:
+      return jax.tree.map(spread, limits, params, is_leaf=is_leaf)
+    except ValueError as error:
+      raise ValueError(
+        f"A bound must be a scalar or have the structure of params. {error}"
+      ) from None
 
   lower, upper = side(bounds[0], -np.inf), side(bounds[1], np.inf)
   for low, high in zip(jax.tree.leaves(lower), jax.tree.leaves(upper), strict=True):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxopt2 import engines, stopping, verdict
-from jaxopt2.methods.base import Method, Point, State, like, rise
+from jaxopt2.methods.base import Method, Point, State, like, pressed, rise
 from jaxopt2.result import Result, Status
 from jaxopt2.trees import select, zeros_like
 
@@ -64,8 +64,7 @@ def drive(
     finite = jnp.isfinite(point.value) & jnp.all(jnp.isfinite(point.grad) & jnp.isfinite(x))
     point = point._replace(value=jnp.where(finite, point.value, jnp.inf))
     if goal.bounds is not None:
-      lower, upper = goal.bounds
-      held = ((x <= lower) & (point.grad >= 0)) | ((x >= upper) & (point.grad <= 0))
+      held = jnp.logical_or(*pressed(x, point.grad, goal.bounds))
       point = point._replace(free=~held, bounds=goal.bounds if method.needs_curvature else None)
     return point
 

@@ -33,7 +33,7 @@ _ADVICE = {
   Status.BUDGET_SPENT: "The evaluations ran out; raise max_evaluations or use a faster method.",
   Status.NON_FINITE: (
     "The function or its gradient was NaN or infinite where the method could not back off; "
-    "check the start, or lower the learning rate."
+    "check the start and the bounds, or lower the learning rate."
   ),
   Status.UNBOUNDED: "The value keeps falling as the parameters grow; check signs, or add bounds.",
 }

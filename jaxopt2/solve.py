@@ -10,14 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from jaxopt2 import arguments, driver, engines
+from jaxopt2 import arguments, driver, engines, implicit, reporting
 from jaxopt2.layout import Layout
 from jaxopt2.methods.base import Method, Point, Scalar
 from jaxopt2.methods.default import default_method
 from jaxopt2.result import Result
-from jaxopt2.staging import Staged
+from jaxopt2.staging import Staged, stage
 from jaxopt2.stopping import Stopping
 from jaxopt2.trees import full_precision
+
+Report = bool | Callable[[Any, Any, Any], None] | None
 
 
 def minimise(
@@ -34,7 +36,7 @@ def minimise(
   stopping: Stopping | None = None,
   history: bool | Sequence[int] | np.ndarray = False,
   milestones: Sequence[float] | np.ndarray | jax.Array | None = None,
-  progress: Callable[[Any, Any, Any], None] | None = None,
+  progress: Report = False,
 ) -> Result:
   """Minimises `fun(params, *args)`. Put it under `jax.jit(jax.vmap(...))` to run many trials.
 
@@ -42,7 +44,7 @@ def minimise(
     fun: Returns a real scalar, or `(scalar, aux)` with `has_aux`.
     params: The start: any pytree of real arrays. The solve runs in their dtype.
     args: Further arguments of `fun`.
-    method: One of `METHODS`, called, or your own `Method`.
+    method: One of `METHODS`, called, or your own `Method`. By default `default_method(n)`.
     target: Stop, with success, at an accepted point whose value is at most this.
     max_evaluations: The budget. One evaluation gives the value and the gradient.
     has_aux: Whether `fun` returns a pair.
@@ -53,10 +55,12 @@ def minimise(
     history: True records the best value after every evaluation; a list of increasing evaluation
       counts records it after those.
     milestones: Values for which to record the evaluations taken to reach them.
-    progress: Called on the host with (iterations, evaluations, value) after each accepted step.
+    progress: True prints a line a second to stderr. A function is instead called on the host with
+      (iterations, evaluations, value) after each accepted step.
 
   Returns:
-    A `Result`. A failed trial raises nothing; it says so in `status`.
+    A `Result`. A failed trial raises nothing; it says so in `status`. Its `params`, `value` and
+    `aux` can be differentiated with respect to `args`, `bounds` and whatever `fun` closes over.
   """
   params = arguments.float_params(params)
   staged, data = arguments.stage_objective(fun, params, args, has_aux)
@@ -66,13 +70,12 @@ def minimise(
       f"fun must return a real scalar; got {output}. Sum it, use least_squares for residuals, or "
       "pass has_aux=True for a pair."
     )
+  size = sum(leaf.size for leaf in jax.tree.leaves(params))
   return solve(
     Loss(staged),
     params,
     data,
-    method=default_method(sum(leaf.size for leaf in jax.tree.leaves(params)))
-    if method is None
-    else method,
+    method=default_method(size) if method is None else method,
     target=target,
     max_evaluations=max_evaluations,
     engine=engine,
@@ -93,17 +96,19 @@ class Loss:
   def value(self, params: Any, data: list[Any]) -> tuple[jax.Array, Any]:
     return self.staged(data, params)
 
+  def flat(self, unravel: Callable[[jax.Array], Any]) -> implicit.Objective:
+    def objective(x: jax.Array, data: list[Any]) -> tuple[jax.Array, Any]:
+      value, aux = self.value(unravel(x), data)
+      return jnp.asarray(value, x.dtype), aux
+
+    return objective
+
   def evaluate(
     self, x: jax.Array, unravel: Callable[[jax.Array], Any], data: list[Any], method: Method
   ) -> Point:
     if method.needs_curvature:
       raise ValueError("This method needs residuals. Call least_squares instead of minimise.")
-
-    def flat(x: jax.Array) -> tuple[jax.Array, Any]:
-      value, aux = self.value(unravel(x), data)
-      return jnp.asarray(value, x.dtype), aux
-
-    (value, aux), grad = jax.value_and_grad(flat, has_aux=True)(x)
+    (value, aux), grad = jax.value_and_grad(self.flat(unravel), has_aux=True)(x, data)
     return Point(x, value, grad, aux=aux)
 
 
@@ -120,14 +125,18 @@ def solve(
   stopping: Stopping | None = None,
   history: Any = False,
   milestones: Any = None,
-  progress: Callable[[Any, Any, Any], None] | None = None,
+  progress: Report = False,
 ) -> Result:
   """Checks the options that all entry points share, and runs the compiled solve."""
   stopping = stopping or Stopping()
+  if not isinstance(stopping, Stopping):
+    raise TypeError(f"stopping must be a Stopping(...); got {stopping!r}.")
   stopping.check()
   arguments.check_method(method)
   arguments.check_goal(target, max_evaluations)
   engines.check_name(engine)
+  if not (progress is None or isinstance(progress, bool) or callable(progress)):
+    raise TypeError(f"progress must be True, False or a function; got {progress!r}.")
   if milestones is not None and not isinstance(milestones, jax.Array):
     milestones = np.asarray(milestones, float)
   checkpoints = arguments.checkpoints(history, max_evaluations)
@@ -148,7 +157,7 @@ def _solve(
   loss: Loss,
   method: Method,
   engine: str,
-  progress: Callable[[Any, Any, Any], None] | None,
+  progress: Report,
   params: Any,
   data: list[Any],
   goal: driver.Goal,
@@ -167,6 +176,13 @@ def _solve(
   layout = Layout.of(params)
   # Jitted so that the driver's look at its shapes and its call share one trace.
   evaluate = jax.jit(lambda x: loss.evaluate(x, unravel, data, method)._replace(layout=layout))
+  report = reporting.print_step if progress is True else progress or None
   with full_precision():
-    result = driver.drive(evaluate, start, method, goal, engine, progress)
-  return result._replace(params=unravel(result.params))
+    run, inputs = stage(lambda: driver.drive(evaluate, start, method, goal, engine, report))
+    result = run(jax.lax.stop_gradient(inputs))  # Derivatives come from the minimum, not the steps.
+  if progress is True:
+    ending = result.iterations, result.evaluations, result.value, result.status
+    jax.debug.callback(reporting.print_end, *ending)
+  found = result.params, result.value, result.aux
+  x, value, aux = implicit.differentiable(loss.flat(unravel), found, data, goal.bounds)
+  return result._replace(params=unravel(x), value=value, aux=aux)

@@ -82,6 +82,13 @@ class Method(NamedTuple):
   newton_step: Callable[[State], tuple[jax.Array, jax.Array]] | None = None
 
 
+def pressed(
+  params: jax.Array, grad: jax.Array, bounds: tuple[jax.Array, jax.Array]
+) -> tuple[jax.Array, jax.Array]:
+  """Which parameters the gradient holds against their lower bound, and which against the upper."""
+  return (params <= bounds[0]) & (grad >= 0), (params >= bounds[1]) & (grad <= 0)
+
+
 def rise(origin: Point, point: Point) -> jax.Array:
   """`point.value - origin.value`, with the gradients deciding whatever rounding has erased.
 
