@@ -31,8 +31,10 @@ def rescaled(method: Method) -> Method:
   def init(point: Point) -> State:
     units = natural_units(point.params, jnp.abs(point.project(point.grad)))
     # Powers of 16 scale exactly, and leave parameters of about one size as they are.
-    exponents = 4 * jnp.round(jnp.log2(units / jnp.max(units)) / 4)
-    units = jnp.ldexp(jnp.ones_like(units), jnp.maximum(exponents, -60).astype(jnp.int32))
+    ratios = units / jnp.max(units)
+    units = jnp.ones_like(units)
+    for power in (32, 16, 8, 4):
+      units = jnp.where(ratios < units * 2.0 ** (2 - power), units * 2.0**-power, units)
     return outward(method.init(inward(point, units)), units)
 
   def update(state: State, point: Point) -> State:
