@@ -197,7 +197,7 @@ def array_operations(a, v, i):
     "batched_gather": jnp.take_along_axis(a[:3], i[:, None], 1, mode="clip"),
     "scatters": (v.at[i].add(v[:3]), a.at[i].multiply(v), v.at[i].min(0.1), a.at[:, i].max(v[:3])),
     "more_scatters": (v.at[i[0]].set(9), v.at[i].subtract(1, mode="clip"), v.at[::2].set(a[0, :3])),
-    "powers": (v**2, v**-3, v**0, v**5, abs(v) ** i[0], jnp.log2(abs(v)), jnp.hypot(v, 2)),
+    "powers": (v**2, v**-3, v**0, v**5, abs(v) ** i[0], jnp.log2(abs(v)), jnp.hypot(v, 2), jnp.ldexp(v, i[0] % 9), jnp.frexp(v)),
     "calls": (jax.checkpoint(jnp.sin)(v), lax.stop_gradient(v), lax.optimization_barrier((v, a))),
   }
 
@@ -309,5 +309,5 @@ def test_the_table_of_primitives_is_covered(engine):
   # These only wrap or pass on their inputs, or exist in some versions of JAX alone.
   exempt = """remat2 closed_call eval_jaxpr custom_vjp_call name pvary reshard device_put stage
     sharding_constraint reduce_precision empty empty2 copy log2 one_minus_square polynomial fma
-    fmuladd"""
+    fmuladd call_hi_primitive"""
   assert SUPPORTED_PRIMITIVES - tested - set(exempt.split()) == set()

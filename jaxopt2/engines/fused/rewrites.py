@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -22,6 +23,12 @@ def _identity(graph: Builder, inputs: Values, types: Values, params: Params) -> 
 
 def _call(graph: Builder, inputs: Values, types: Values, params: Params) -> Values:
   return graph.inline(params.get("jaxpr") or params["call_jaxpr"], inputs)
+
+
+def _expand(graph: Builder, inputs: Values, types: Values, params: Params) -> Values:
+  """Newer JAX keeps einsum, ldexp and others whole until lowering, with a recipe for each."""
+  recipe = params["_prim"]
+  return graph.trace(lambda *flat: recipe.expand(*jax.tree.unflatten(recipe.in_tree, flat)), inputs)
 
 
 def _reshape(graph: Builder, inputs: Values, types: Values, params: Params) -> Values:
@@ -185,6 +192,7 @@ _NO_EFFECT = """copy device_put stage stop_gradient name optimization_barrier pv
 REWRITES: dict[str, Rewrite] = {
   **dict.fromkeys(_CALLS.split(), _call),
   **dict.fromkeys(_NO_EFFECT.split(), _identity),
+  "call_hi_primitive": _expand,
   "reduce_precision": _reduce_precision,
   "empty": _zeros,
   "empty2": _zeros,
