@@ -169,11 +169,14 @@ def heat_maps(outcomes: Sequence[Outcome]) -> Figure:
     panel.imshow(shades, cmap="viridis", vmin=0, vmax=1, aspect="auto", interpolation="nearest")
     panel.set(title=f"{title} (lighter is better)", xlabel=across)
     _label(panel.xaxis, [show(column) for column in columns], most=12)
+    panel.tick_params(length=0)
     _label(panel.yaxis, [describe(dict(zip(axes, row, strict=True))) for row in rows], most=40)
     if values.size <= _MOST_LABELLED_CELLS and len(columns) <= 12:
       for (i, j), value in np.ndenumerate(values):
         ink = "black" if shades[i, j] > 0.55 else "white"
-        panel.text(j, i, style(value), ha="center", va="center", color=ink, fontsize=9)
+        panel.text(
+          j, i, style(value).replace("inf", "∞"), ha="center", va="center", color=ink, fontsize=9
+        )
     else:
       ends = [0, 1] if values is rates else [most, least]
       bar = figure.colorbar(panel.images[0], ax=panel)

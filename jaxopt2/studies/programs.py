@@ -17,7 +17,7 @@ from jaxopt2.arguments import check_goal, float_params
 from jaxopt2.problems import Problem
 from jaxopt2.studies import inspection
 from jaxopt2.studies.cell import Cell
-from jaxopt2.studies.study import Recipe, Study, make_method, make_problem, recipes
+from jaxopt2.studies.study import Recipe, Study, make_method, make_problem, make_stopping, recipes
 
 _CURVE_POINTS = 32
 
@@ -68,7 +68,8 @@ def plan(study: Study) -> Plan:
   """Checks and traces everything, so that a mistake shows before the first trial runs."""
   problems, methods = recipes(study)
   for method in methods:
-    make_method(method)  # Its checks cannot see a traced setting.
+    make_method(method)  # Their checks cannot see a traced setting.
+    make_stopping(method)
   variants = [_variant(study, recipe) for recipe in problems]
   members = [_Member(i, *pair) for i, pair in enumerate(itertools.product(variants, methods))]
   cells = [_cell(study, member) for member in members]
@@ -169,7 +170,7 @@ def _trial(study: Study, member: _Member, names: list[str], cell: Cell) -> Calla
       target=_target(study, problem),
       max_evaluations=budget,
       engine=study.engine,
-      stopping=member.method.source.stopping,
+      stopping=make_stopping(tuned(member.method)),
       history=cell.checkpoints or False,
       milestones=list(study.milestones) or None,
     )

@@ -17,7 +17,7 @@ from jaxopt2.studies.tables import count
 _MINIMA_SHOWN = 5
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c2126; background: white;
-  max-width: 60rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
+  max-width: 66rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
 h2 { margin-top: 3rem; border-bottom: 1px solid #c9d0d6 }
 h3 { margin: 2rem 0 0.25rem }
 .note, figcaption { color: #525c66; font-size: 0.9rem }
@@ -27,8 +27,9 @@ table { border-collapse: collapse; width: 100%; font-size: 0.9rem; overflow-wrap
   font-variant-numeric: tabular-nums }
 th, td { padding: 0.3rem 0.6rem; border-bottom: 1px solid #e3e7ea; text-align: right;
   vertical-align: top }
-td + td { white-space: nowrap }
-th:first-child, td:first-child, .prose th, .prose td { text-align: left; white-space: normal }
+td { white-space: nowrap }
+th:first-child, td:first-child, .prose th, .prose td { text-align: left }
+.prose td + td { white-space: normal }
 .winner { font-weight: 600; background: #eaf4ec }
 figure { margin: 2rem 0 }
 img { max-width: 100%; height: auto }
@@ -146,16 +147,16 @@ def _paired_tests(contest: Contest) -> Iterator[str]:
   yield _table(
     [
       "method",
-      "ERT / the winner's",
-      "starts it alone solves : the winner alone",
-      "starts it is faster : slower",
+      "ERT, times the winner's",
+      "solves alone v fails alone",
+      "is faster v is slower",
     ],
     (
       [
         other.cell.method_name,
         f"{other.ert.value / winner.ert.value:,.2f} ({p(test.p_ert)})",
-        f"{test.only_second:,} : {test.only_first:,} ({p(test.p_success)})",
-        f"{test.second_faster:,} : {test.first_faster:,} ({p(test.p_faster)})",
+        f"{test.only_second:,} v {test.only_first:,} ({p(test.p_success)})",
+        f"{test.second_faster:,} v {test.first_faster:,} ({p(test.p_faster)})",
       ]
       for other, test in others
     ),

@@ -19,6 +19,7 @@ from jaxopt2.studies import catalogue
 
 Settings = dict[str, Any]
 MAX_TRIALS = 2**31 - 1
+_STOPPING = [field.name for field in dataclasses.fields(Stopping)]  # Settings of every method.
 
 # Each line search, and its argument that the setting `tolerance` stands for.
 _LINE_SEARCHES: dict[str, tuple[Callable[..., Any], str]] = {
@@ -50,7 +51,8 @@ class Study:
     problems: Names, or a dict from labels to `Problem`s or functions that make them.
     methods: Names, or a dict from labels to `Method`s, functions that make them or `Contender`s.
     grid: The values to try for arguments of those functions. "momentum" goes to every function
-      that takes it, "backprop.momentum" to that one alone.
+      that takes it, "backprop.momentum" to that one alone. Every method also takes the fields of
+      `Stopping`.
     trials: Starts for each combination.
     seed: Trial i starts at `problem.init(jax.random.fold_in(jax.random.key(seed), i))`.
     target: Replaces the problems' own.
@@ -97,7 +99,7 @@ def recipes(study: Study) -> tuple[list[Recipe], list[Recipe]]:
   methods = _labelled(study.methods, "method", catalogue.find_method)
   methods = {k: v if isinstance(v, Contender) else Contender(v) for k, v in methods.items()}
   by_problem = {label: _arguments(source) for label, source in problems.items()}
-  by_method = {label: _arguments(contender.method) for label, contender in methods.items()}
+  by_method = {label: _method_settings(contender.method) for label, contender in methods.items()}
   grid = {name: _values(name, values) for name, values in study.grid.items()}
   for name in grid:
     _check_setting(name, by_problem, by_method)
@@ -109,10 +111,10 @@ def make_problem(recipe: Recipe) -> Problem:
 
 
 def make_method(recipe: Recipe) -> Method:
-  source, settings = recipe.source.method, dict(recipe.settings)
-  tolerance = None
-  if "tolerance" in settings and "tolerance" not in inspect.signature(source).parameters:
-    tolerance = settings.pop("tolerance")
+  source = recipe.source.method
+  settings = {name: value for name, value in recipe.settings.items() if name in _arguments(source)}
+  tolerance = None if "tolerance" in settings else recipe.settings.get("tolerance")
+  if tolerance is not None:
     settings.setdefault("line_search", "brent")
   if (name := settings.get("line_search")) is not None:
     if name not in _LINE_SEARCHES:
@@ -120,6 +122,14 @@ def make_method(recipe: Recipe) -> Method:
     make, argument = _LINE_SEARCHES[name]
     settings["line_search"] = make() if tolerance is None else make(**{argument: tolerance})
   return _make(recipe.label, source, settings, Method)
+
+
+def make_stopping(recipe: Recipe) -> Stopping:
+  names = recipe.settings.keys() & set(_STOPPING) - set(_arguments(recipe.source.method))
+  changes = {name: recipe.settings[name] for name in names}
+  stopping = dataclasses.replace(recipe.source.stopping or Stopping(), **changes)
+  stopping.check()
+  return stopping
 
 
 def _make(label: str, source: Any, settings: Settings, kind: type) -> Any:
@@ -150,8 +160,12 @@ def _labelled(entries: Any, noun: str, find: Callable[[str], tuple[str, Any]]) -
 
 def _arguments(source: Any) -> list[str]:
   parameters = inspect.signature(source).parameters.values() if callable(source) else ()
-  names = [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
-  return names + ["tolerance"] * ("line_search" in names and "tolerance" not in names)
+  return [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+
+
+def _method_settings(source: Any) -> list[str]:
+  own = _arguments(source)
+  return list(dict.fromkeys(own + ["tolerance"] * ("line_search" in own) + _STOPPING))
 
 
 def _values(name: str, values: Any) -> list[Any]:
@@ -175,7 +189,7 @@ def _check_setting(name: str, *sides: Mapping[str, list[str]]) -> None:
     raise ValueError(f"Both a problem and a method take {key}. Say which: LABEL.{key}.")
   if not any(key in offer for offer in offers):
     choices = ", ".join(sorted(set().union(*offers)))
-    hint = f"Choose from {choices}." if choices else "None takes any setting."
+    hint = f"Choose from {choices}." if choices else f"{scope} takes none."
     raise ValueError(f"No problem or method here takes the setting {name!r}. {hint}")
 
 

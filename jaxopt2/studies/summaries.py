@@ -85,10 +85,14 @@ def verdict(contest: Contest) -> str:
 def terminal_text(results: Results) -> str:
   blocks = [
     f"{contest.name}: {conditions(contest)}\n\n"
-    f"{text_table(HEADER, map(row, contest.outcomes))}\n\n{verdict(contest)}"
+    f"{text_table(HEADER, map(row, contest.outcomes))}\n\n{_sentence_a_line(verdict(contest))}"
     for contest in results.contests
   ]
-  return "\n\n".join([*blocks, LEGEND.replace(". ", ".\n")])
+  return "\n\n".join([*blocks, _sentence_a_line(LEGEND)])
+
+
+def _sentence_a_line(text: str) -> str:
+  return text.replace(". ", ".\n")
 
 
 def csv_text(results: Results) -> str:

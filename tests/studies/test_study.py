@@ -31,6 +31,13 @@ def test_tolerance_belongs_to_the_named_line_search():
   assert design.make_method(method) is jo.bfgs(line_search=jo.strong_wolfe(curvature=0.2))
 
 
+def test_stopping_rules_are_settings_of_every_method():
+  contender = studies.Contender(jo.bfgs(), jo.Stopping(restarts=1))
+  [method] = design.recipes(studies.Study(methods={"mine": contender}, grid={"give_up": 0}))[1]
+  assert design.make_method(method) is jo.bfgs()
+  assert design.make_stopping(method) == jo.Stopping(give_up=0, restarts=1)
+
+
 BOWL = jo.Problem(lambda x: x @ x, lambda key: jnp.ones(2))
 UNHALVED = jo.Problem(BOWL.loss, BOWL.init, residuals=lambda x: x)
 
@@ -53,6 +60,7 @@ UNHALVED = jo.Problem(BOWL.loss, BOWL.init, residuals=lambda x: x)
     ({"grid": {"init_range": [1.0, -1.0]}}, "must be a number in"),
     ({"grid": {"line_search": "golden"}}, "Choose from brent"),
     ({"problems": {"p": lambda momentum: BOWL}, "grid": {"momentum": 0.5}}, "Say which"),
+    ({"grid": {"give_up": [0.1, -1.0]}}, "give_up must be"),
     ({"milestones": [0.01]}, "Lower the target"),
     ({"problems": {"p": BOWL}, "methods": "levenberg_marquardt"}, "p has none"),
     ({"problems": {"p": UNHALVED}, "methods": "levenberg_marquardt"}, "half the sum"),
