@@ -60,16 +60,13 @@ def _yardstick(best: Point, variation: jax.Array) -> jax.Array:
   return jnp.clip(variation, epsilon(magnitude) * magnitude, magnitude)
 
 
-def _steepness(grad: jax.Array, best: Point, start: jax.Array) -> jax.Array:
-  return jnp.abs(best.project(grad)) @ _reach(best, start)
-
-
 def is_level(grad: jax.Array, best: Point, start: jax.Array, variation: jax.Array) -> jax.Array:
   """Whether `grad` is too small to gain anything within reach, even with no curvature at all.
 
   `variation` is how much the function is known to vary, such as the run's whole gain.
   """
-  return _steepness(grad, best, start) <= level(grad) * _yardstick(best, variation)
+  most = jnp.abs(best.project(grad)) @ _reach(best, start)
+  return most <= level(grad) * _yardstick(best, variation)
 
 
 def _rounding(stiffness: jax.Array) -> jax.Array:
@@ -134,7 +131,8 @@ def after_probe(
   # Cancellation inside the loss hides the last half of a minimum's digits.
   near = exact | (gain <= eps**0.5 * yardstick) | within(0.5)
   at_zero = jnp.abs(best.value) <= rounding + jnp.where(exact, 4 * gain, 0)
-  explained = _steepness(moved.grad, best, start) <= 1e-4 * _steepness(best.grad, best, start)
+  excess = jnp.abs(best.project(moved.grad)) - 1e-4 * jnp.abs(best.project(best.grad))
+  explained = jnp.maximum(excess @ reach, excess @ jnp.abs(best.params)) <= 0
   resolved = is_level(moved.grad, best, start, variation) | explained | at_zero | ~curved
   complete = resolved | (survey.probes + 1 >= min(2 * start.size + 2, _MAX_PROBES))
   # Probes that run out have met a valley too narrow for the dtype, or too many directions to try.

@@ -1,0 +1,119 @@
+"""No false success and no false stall, on the problems that cause them."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import jaxopt2 as jo
+from jaxopt2 import Status
+from jaxopt2.problems import MGH
+
+T = np.linspace(0, 4, 32, dtype=np.float32)
+MODELS = {  # Each with its true parameters.
+  "decay": (lambda p: p[0] * jnp.exp(-p[1] * T) + p[2], (2, 1.3, 0)),
+  "mixed_units": (lambda p: p[0] * jnp.exp(-T * 1e-6 / p[1]) + p[2], (2e4, 1.3e-6, 500)),
+  "calendar_years": (lambda p: p[0] + p[1] * (1990 + 8 * T), (-50, 0.03, 1)),
+  "redundant": (lambda p: p[0] * p[1] * jnp.exp(-p[2] * T), (2, 1.3, 0.5)),
+}
+
+
+def misfit(p, index, y):
+  return jax.lax.switch(index, [model for model, _ in MODELS.values()], p) - y
+
+
+@functools.cache
+def noisy_fits():
+  """Starts, model numbers and data, and the least sums of squares as found in float64."""
+  rng, index = np.random.default_rng(0), np.arange(200) % len(MODELS)
+  truths = np.array([true for _, true in MODELS.values()])[index]
+  clean = np.asarray(jax.vmap(misfit, (0, 0, None))(truths, index, 0))
+  noise = 10 ** rng.uniform(-3.5, -1.5, (200, 1)) * clean.max(1, keepdims=True)
+  data = np.float32(clean + noise * rng.normal(size=clean.shape))
+  best = jax.vmap(lambda p, *args: jo.least_squares(misfit, p, args=args))(truths, index, data)
+  return np.float32(truths * rng.uniform(0.7, 1.3, truths.shape) + 1e-8), index, data, best.value
+
+
+@pytest.mark.parametrize(
+  "method, least_rate", [(None, 1), (jo.default_method(3), 0.97), (jo.bfgs(), 0.45)]
+)
+def test_float32_fits_succeed_exactly_where_they_are_right(method, least_rate):
+  starts, index, data, least = noisy_fits()
+  fit = jax.jit(jax.vmap(lambda p, *args: jo.least_squares(misfit, p, args=args, method=method)))
+  cold = fit(starts, index, data)
+  warm = fit(cold.params, index, data)
+  for result in (cold, warm):
+    excess = (
+      jnp.sum(jax.vmap(misfit)(result.params.astype(float), index, data) ** 2, 1) / 2 / least - 1
+    )
+    assert np.all(excess[result.success] < 2e-3)
+    assert np.mean(result.success[excess < 1e-5]) >= 0.97
+    assert np.mean(result.success) >= least_rate
+  assert np.median(warm.evaluations[cold.success]) <= 25
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_narrow_valley_is_not_a_minimum(dtype):
+  meyer = MGH["meyer"]
+  starts = np.array([meyer.scaled_start(factor) for factor in (1, 10, 100)], dtype)
+  results = jax.vmap(lambda x: jo.minimise(meyer.loss, x, method=jo.bfgs()))(starts)
+  assert np.all(results.value[results.success] < 1.01 * meyer.minima[0])
+
+
+@jax.custom_jvp
+def misleading(x):
+  return x @ x
+
+
+misleading.defjvp(lambda x, dx: (x[0] @ x[0], 2 * (x[0] - 1) @ dx[0]))
+
+AWKWARD = {  # The loss, and whether the run must end as converged at 0.
+  "zero": (lambda x: x @ x, True),
+  "singular": (lambda x: jnp.sum(x**4), True),
+  "cancelling": (lambda x: jnp.sum(jnp.exp(x) - x) - 2, True),
+  "coarse_value": (lambda x: jnp.sum(1 - jnp.cos(x)) + x[0] * x[1] / 4, None),
+  "wrong_gradient": (misleading, False),
+  "kinked_valley": (lambda x: 100 * jnp.abs(x[0] - x[1] ** 2) + x @ x, None),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_awkward_minima_at_zero(dtype):
+  losses = [loss for loss, _ in AWKWARD.values()]
+  trial = lambda x, i: jo.minimise(lambda x: jax.lax.switch(i, losses, x), x)
+  starts = np.random.default_rng(0).uniform(-2, -0.5, (20, 2)).astype(dtype)
+  results = jax.vmap(jax.vmap(trial, (0, None)), (None, 0))(starts, np.arange(len(losses)))
+  for i, (name, (_, converges)) in enumerate(AWKWARD.items()):
+    success = results.success[i]
+    assert converges is None or np.all(success == converges), name
+    assert np.all(np.abs(results.params[i][success]) < 2e-3), name
+    assert np.all(results.status[i] != Status.BUDGET_SPENT), name
+
+
+def test_options():
+  def trial(gradient, decrease, give_up, target):
+    stopping = jo.Stopping(gradient, decrease, give_up)
+    options = {"stopping": stopping, "target": target, "max_evaluations": 50_000}
+    loss = lambda x: MGH["rosenbrock"].loss(x) + 1
+    return jo.minimise(loss, [-1.2, 1], method=jo.steepest_descent(), **options)
+
+  rows = [(0.5, 0, 0, 0), (0, 1e-3, 0, 0), (0, 0, 0.5, -100), (0, 0, 0, -100)]
+  results = jax.vmap(trial)(*np.array(rows).T)
+  wanted = [Status.CONVERGED, Status.STALLED, Status.STALLED, Status.CONVERGED]
+  np.testing.assert_array_equal(results.status, wanted)
+  assert 0.1 < np.max(np.abs(jax.grad(MGH["rosenbrock"].loss)(results.params[0]))) <= 0.5
+  assert not np.any(results.success)  # None reached its target.
+
+
+def test_a_method_that_goes_uphill_is_neither_cut_short_nor_believed():
+  def trial(rate):
+    method = jo.from_optax(optax.adam(rate))
+    return jo.minimise(MGH["rosenbrock"].loss, [-1.2, 1], method=method, max_evaluations=50_000)
+
+  results = jax.vmap(trial)(np.array([1e-20, 0.01, 0.1, 1.0]))
+  assert not results.success[0] and results.evaluations[0] < 100
+  assert np.all(results.value[1:3] < 1e-16)
+  assert np.all(results.value[results.success] < 1e-16)
