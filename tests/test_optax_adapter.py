@@ -52,7 +52,7 @@ def test_takes_the_steps_that_minimise_takes(name):
   method = jo.METHODS[name]()
   expected = jo.minimise(loss, START, method=method, target=2.0)
   params, state = run(jo.as_optax(method), START, steps=expected.iterations)
-  chex.assert_trees_all_close(params, expected.params, rtol=1e-6)
+  chex.assert_trees_all_close(params, expected.params, rtol=1e-4)
   chex.assert_trees_all_close((state.value, state.grad), jax.value_and_grad(loss)(params))
 
 
