@@ -15,7 +15,7 @@ from jaxopt2.methods.base import Method, Point, Scalar, check_range, factory, id
 from jaxopt2.methods.descent import Direction, Step, descent
 from jaxopt2.trees import norm, select
 
-_FIRST_STEP = 0.5  # As a fraction of the start's length.
+_CAUTION = 0.05  # Of the usual first H: too large a one costs a halving for each factor of two.
 
 
 class Factored(NamedTuple):
@@ -73,7 +73,7 @@ def factored_directions(
     return -jnp.where(gap > 0, jnp.minimum(1, 4 * gap / (k @ k)), 1) * k
 
   def init(grad: jax.Array, scale: jax.Array) -> tuple[jax.Array, Factored]:
-    root = jnp.sqrt(_FIRST_STEP * scale if initial_scale is None else like(initial_scale, grad))
+    root = jnp.sqrt(_CAUTION * scale if initial_scale is None else like(initial_scale, grad))
     k = root * grad
     d = newton_step(k)
     return root * d, Factored(root * identity(grad), k, k / norm(k), d)
@@ -113,6 +113,7 @@ def _line_search_free(
   reset_every: Scalar | None,
   max_step: Scalar | None,
   initial_scale: Scalar | None,
+  reset_growth: Scalar | None,
   lower_bound: Scalar | None,
 ) -> Method:
   check_range("initial_scale", initial_scale, 0)
@@ -120,11 +121,17 @@ def _line_search_free(
 
   def with_gap(gap: jax.Array | None) -> Method:
     rule = factored_directions(hereditary, initial_scale, gap)
-    return descent(rule, _whole_step_or_halves(), reset_every=reset_every, max_step=max_step)
+    return descent(
+      rule,
+      _whole_step_or_halves(),
+      reset_every=reset_every,
+      reset_growth=reset_growth,
+      max_step=max_step,
+    )
 
-  unbounded = with_gap(None)
+  plain = with_gap(None)
   if lower_bound is None:
-    return unbounded
+    return plain
 
   def at(point: Point) -> Method:
     # Halving accepts only the point just evaluated, so the next step starts from this value.
@@ -140,6 +147,7 @@ def davidon(
   reset_every: Scalar | None = None,
   max_step: Scalar | None = None,
   initial_scale: Scalar | None = None,
+  reset_growth: Scalar | None = None,
   lower_bound: Scalar | None = None,
 ) -> Method:
   """Davidon's optimally conditioned method. It ends a quadratic in n + 1 steps, with no search.
@@ -151,10 +159,11 @@ def davidon(
     max_step: See `descent`.
     initial_scale: The first H is this multiple of the identity; the papers use 1. By default it
       is chosen in the problem's own units.
+    reset_growth: See `descent`. 2 suits networks, but a reset costs the n + 1 steps afresh.
     lower_bound: A value that the loss cannot go below, such as 0 for squared errors. It shortens
       steps that promise far more than is left to gain.
   """
-  return _line_search_free(True, reset_every, max_step, initial_scale, lower_bound)
+  return _line_search_free(True, reset_every, max_step, initial_scale, reset_growth, lower_bound)
 
 
 @factory
@@ -162,10 +171,11 @@ def lsfl(
   reset_every: Scalar | None = None,
   max_step: Scalar | None = None,
   initial_scale: Scalar | None = None,
+  reset_growth: Scalar | None = 2,
   lower_bound: Scalar | None = None,
 ) -> Method:
   """Beigi's line search free learning: `davidon`, whose settings it shares, with w = s.
 
   That is eqs 12-14 in factored form. It forgets old steps, so it needs longer on a quadratic.
   """
-  return _line_search_free(False, reset_every, max_step, initial_scale, lower_bound)
+  return _line_search_free(False, reset_every, max_step, initial_scale, reset_growth, lower_bound)

@@ -1,6 +1,6 @@
 """Quasi-Newton methods: van der Smagt (1994), section 4.2.1, and Beigi (1993), eq 12.
 
-`h` estimates the inverse Hessian. `reset_every` and `max_step` are explained at `descent`.
+`h` estimates the inverse Hessian. The resets and `max_step` are explained at `descent`.
 `initial_scale` sets the first `h` to that multiple of the identity; by default it is chosen in the
 problem's own units, so that scaling the loss changes nothing. It may also name one of Shanno and
 Phua's rules, which rescale `h` once, after the first search: "curvature" or "first_step".
@@ -156,10 +156,17 @@ def broyden_rank_one(
   reset_every: Scalar | None = None,
   max_step: Scalar | None = None,
   initial_scale: InitialScale = None,
+  reset_growth: Scalar | None = 2,
 ) -> Method:
   """Broyden's symmetric rank-one update. `h` may turn indefinite; an uphill direction resets it."""
   rule = family(rank_one_member, initial_scale)
-  return descent(rule, line_search or strong_wolfe(), reset_every=reset_every, max_step=max_step)
+  return descent(
+    rule,
+    line_search or strong_wolfe(),
+    reset_every=reset_every,
+    reset_growth=reset_growth,
+    max_step=max_step,
+  )
 
 
 @factory
@@ -168,6 +175,7 @@ def hoshino(
   reset_every: Scalar | None = None,
   max_step: Scalar | None = None,
   initial_scale: InitialScale = None,
+  reset_growth: Scalar | None = 2,
   modified: bool = True,
 ) -> Method:
   """Hoshino's update with his modified gradient and a weak search: Beigi's ILSL (section 2).
@@ -177,7 +185,13 @@ def hoshino(
   rule, search = family(hoshino_member, initial_scale), strong_wolfe()
   if modified:
     rule, search = modified_gradient(rule), backtracking()
-  return descent(rule, line_search or search, reset_every=reset_every, max_step=max_step)
+  return descent(
+    rule,
+    line_search or search,
+    reset_every=reset_every,
+    reset_growth=reset_growth,
+    max_step=max_step,
+  )
 
 
 @factory
@@ -186,7 +200,14 @@ def davidon_unprojected(
   reset_every: Scalar | None = None,
   max_step: Scalar | None = None,
   initial_scale: InitialScale = None,
+  reset_growth: Scalar | None = 2,
 ) -> Method:
   """Davidon's optimally conditioned update of `h` itself, without projections (eqs 12-14)."""
   rule = family(davidon_member, initial_scale)
-  return descent(rule, line_search or strong_wolfe(), reset_every=reset_every, max_step=max_step)
+  return descent(
+    rule,
+    line_search or strong_wolfe(),
+    reset_every=reset_every,
+    reset_growth=reset_growth,
+    max_step=max_step,
+  )

@@ -56,11 +56,18 @@ def pearson(
   reset_every: Scalar | None = None,
   max_step: Scalar | None = None,
   initial_scale: InitialScale = None,
+  reset_growth: Scalar | None = 2,
   variant: int = 2,
 ) -> Method:
   """Pearson's unsymmetric rank-one updates: `variant` 2 has w = s, and 3 has w = H'y."""
   rule = quasi_newton(_variant(PEARSON, variant), initial_scale)
-  return descent(rule, line_search or brent(), reset_every=reset_every, max_step=max_step)
+  return descent(
+    rule,
+    line_search or strong_wolfe(),
+    reset_every=reset_every,
+    reset_growth=reset_growth,
+    max_step=max_step,
+  )
 
 
 @factory
@@ -69,11 +76,18 @@ def greenstadt(
   reset_every: Scalar | None = None,
   max_step: Scalar | None = None,
   initial_scale: InitialScale = None,
+  reset_growth: Scalar | None = 2,
   variant: int = 1,
 ) -> Method:
   """Greenstadt's symmetric least-change updates: `variant` 1 has w = Hy, and 2 has w = y."""
   rule = quasi_newton(_variant(GREENSTADT, variant), initial_scale)
-  return descent(rule, line_search or strong_wolfe(), reset_every=reset_every, max_step=max_step)
+  return descent(
+    rule,
+    line_search or strong_wolfe(),
+    reset_every=reset_every,
+    reset_growth=reset_growth,
+    max_step=max_step,
+  )
 
 
 class Projection(NamedTuple):
@@ -111,7 +125,14 @@ def projected_newton(
   reset_every: Scalar | None = None,
   max_step: Scalar | None = None,
   initial_scale: Scalar | None = None,
+  reset_growth: Scalar | None = 2,
 ) -> Method:
   """Projected Newton-Raphson: n projected gradient steps, then a Newton step from what they saw."""
   rule = projected_directions(initial_scale)
-  return descent(rule, line_search or brent(), reset_every=reset_every, max_step=max_step)
+  return descent(
+    rule,
+    line_search or brent(),
+    reset_every=reset_every,
+    reset_growth=reset_growth,
+    max_step=max_step,
+  )

@@ -41,6 +41,7 @@ def ssvm(
   reset_every: Scalar | None = None,
   max_step: Scalar | None = None,
   initial_scale: InitialScale = None,
+  reset_growth: Scalar | None = 2,
   switch: int | None = None,
   phi: Scalar | None = None,
   theta: Scalar | None = None,
@@ -59,4 +60,10 @@ def ssvm(
   else:
     raise ValueError("A switch chooses phi and theta itself. Give either switch, or phi and theta.")
   rule = family(member, initial_scale)
-  return descent(rule, line_search or strong_wolfe(), reset_every=reset_every, max_step=max_step)
+  return descent(
+    rule,
+    line_search or strong_wolfe(),
+    reset_every=reset_every,
+    reset_growth=reset_growth,
+    max_step=max_step,
+  )
