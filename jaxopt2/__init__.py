@@ -3,6 +3,7 @@
 from jaxopt2 import problems
 from jaxopt2.engines import explain
 from jaxopt2.fitting import covariance, least_squares, standard_errors
+from jaxopt2.global_search import Growth, grow
 from jaxopt2.line_searches import backtracking, brent, fixed_step, search_line, strong_wolfe
 from jaxopt2.methods.base import Method, Point, State, rise
 from jaxopt2.methods.conjugate import fletcher_reeves, polak_ribiere, powell_cg
