@@ -53,7 +53,7 @@ class Runs(NamedTuple):
 
 def operations(function: Callable[..., Any], *args: Any) -> float:
   """XLA's count for one call, with each elementary function as one operation."""
-  costs = jax.jit(function).lower(*args).cost_analysis()
+  costs: Any = jax.jit(function).lower(*args).cost_analysis()
   return costs["flops"] + costs.get("transcendentals", 0)
 
 

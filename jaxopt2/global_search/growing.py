@@ -137,7 +137,7 @@ def _unit_numbers(params: Any) -> Any:
     )
   hidden = [np.arange(1, layer.biases.size + 1) for layer in params[:-1]]
   ends = [np.ones(size, int) for size in (len(params[0].weights), params[-1].biases.size)]
-  pairs = zip([ends[0], *hidden], [*hidden, ends[1]], strict=True)
+  pairs: Any = zip([ends[0], *hidden], [*hidden, ends[1]], strict=True)
   return type(params)([Layer(np.maximum.outer(before, after), after) for before, after in pairs])
 
 
@@ -181,7 +181,7 @@ def _grow(
     return result._replace(params=masked(result.params))
 
   def review(rounds: Rounds, result: Result) -> tuple[_Notes, jax.Array]:
-    notes, best, size = rounds.notes, rounds.best.value, rounds.count + 1
+    notes, best, size = rounds.notes, rounds.best.value, rounds.finished + 1
     assert result.history is not None
     untrained = jnp.where(size == 1, result.history[0], notes.values[0])
     if plan.target is None:
@@ -201,7 +201,7 @@ def _grow(
   shapes = jax.eval_shape(train, params, zero, zero)
   values = jnp.full(capacity + 1, jnp.nan, shapes.value.dtype)
   rounds = run_rounds(
-    lambda rounds, budget: train(rounds.latest.params, rounds.count + 1, budget),
+    lambda rounds, budget: train(rounds.latest.params, rounds.finished + 1, budget),
     shapes,
     plan.max_evaluations,
     plan.evaluations_per_size,

@@ -83,8 +83,8 @@ def _repeat(
     )
 
   def solve(rounds: Rounds, budget: jax.Array) -> Result:
-    later = again(_later(key, rounds.count), rounds.best.params)
-    return train(select(rounds.count == 0, first, arguments.float_params(later)), budget)
+    later = again(_later(key, rounds.finished), rounds.best.params)
+    return train(select(rounds.finished == 0, first, arguments.float_params(later)), budget)
 
   shapes = jax.eval_shape(train, first, jnp.int32(1))
   return run_rounds(solve, shapes, _budget(problem, max_evaluations), per_round).best

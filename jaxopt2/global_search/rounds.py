@@ -14,7 +14,7 @@ from jaxopt2.trees import select, zeros_like
 class Rounds(NamedTuple):
   """The rounds so far. `best` carries the evaluations and iterations of all of them."""
 
-  count: jax.Array
+  finished: jax.Array
   latest: Result
   best: Result
   notes: Any
@@ -57,13 +57,13 @@ def run_rounds(
     best = best._replace(
       status=jnp.where(spent, int(Status.BUDGET_SPENT), best.status), success=best.success & ~spent
     )
-    return Rounds(rounds.count + 1, result, best, notes, enough | spent)
+    return Rounds(rounds.finished + 1, result, best, notes, enough | spent)
 
   nothing = zeros_like(shapes)
   first = Rounds(jnp.int32(0), nothing, nothing, notes, jnp.bool_(False))
-  running = lambda rounds: ~rounds.over & (rounds.count < jnp.maximum(total, 1))
+  running = lambda rounds: ~rounds.over & (rounds.finished < jnp.maximum(total, 1))
   return lax.while_loop(running, next_round, first)
 
 
 def is_best(rounds: Rounds, result: Result) -> jax.Array:
-  return (rounds.count == 0) | (result.value < rounds.best.value)
+  return (rounds.finished == 0) | (result.value < rounds.best.value)

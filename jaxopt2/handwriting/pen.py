@@ -68,7 +68,7 @@ def score(recogniser: Recogniser, samples: Sequence[PenDigit]) -> Scores:
 def _strings(rng: np.random.Generator, samples: Sequence[PenDigit]) -> list[list[PenDigit]]:
   """Deals every sample into a random string with others by the same writer."""
   writer = lambda sample: sample.writer or ""
-  shuffled = sorted((samples[i] for i in rng.permutation(len(samples))), key=writer)
+  shuffled = sorted((samples[i] for i in rng.permutation(len(samples)).tolist()), key=writer)
   hands = [list(own) for _, own in itertools.groupby(shuffled, writer)]
   return [own[i : i + _STRING_LENGTH] for own in hands for i in range(0, len(own), _STRING_LENGTH)]
 

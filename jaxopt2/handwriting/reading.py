@@ -25,7 +25,7 @@ def best_path(reliabilities: np.ndarray, blank: np.ndarray, bonus: np.ndarray) -
     length, character = np.unravel_index(np.argmax(runs), runs.shape)
     gap = scores[end - 1] + blank[end - 1]
     scores[end] = max(gap, runs[length, character])
-    steps.append((end - 1, None) if gap >= scores[end] else (starts[length], int(character)))
+    steps.append((end - 1, None) if gap >= scores[end] else (int(starts[length]), int(character)))
   path, end = [], len(reliabilities)
   while end > 0:
     end, read = steps[end]

@@ -4,7 +4,7 @@ A stroke is an array of (x, y) rows, with y up. After `normalise`, lengths are i
 writing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -66,7 +66,7 @@ def slice_features(strokes: Strokes, stride: float = STRIDE) -> tuple[np.ndarray
   return centres, np.array(features)
 
 
-def compose(characters: Sequence[Strokes], gaps: Sequence[float]) -> tuple[Strokes, np.ndarray]:
+def compose(characters: Sequence[Strokes], gaps: Iterable[float]) -> tuple[Strokes, np.ndarray]:
   """Writes characters in a row at one height, with `gaps` between them; negative ones overlap.
 
   Returns the normalised strokes and each character's left and right edge.
