@@ -75,7 +75,7 @@ def optimistix_bfgs(loss: Loss, start: jax.Array, limits: Limits) -> Run:
   import equinox
   import optimistix
 
-  solver = optimistix.BFGS(rtol=0, atol=0)
+  solver: Any = optimistix.BFGS(rtol=0, atol=0)
   problem: Any = {
     "fn": lambda x, _: (loss(x), None),
     "args": None,
