@@ -1,12 +1,14 @@
-"""Which engine runs a batch, and in which layout."""
+"""Which engine runs a batch, and in which layout. docs/performance.md has the measurements."""
 
 import functools
 import re
 from typing import NamedTuple
 
+from jax.extend import core
+
 from jaxopt2.engines.fused import cpu, gpu, native
 from jaxopt2.engines.fused.graph import Unsupported
-from jaxopt2.engines.fused.program import Program, read_loop
+from jaxopt2.engines.fused.program import read_loop
 from jaxopt2.engines.loop import Batch, Loop
 
 ENGINES = ("auto", "fused", "pool", "vmap")
@@ -31,12 +33,12 @@ def check_name(engine: str) -> None:
 
 
 def _parse(engine: str) -> tuple[str, int | None]:
-  """ "pool:64" fixes the lanes; "fused:8" the SIMD lanes on a CPU, or a GPU's threads a trial."""
+  """A number after a colon fixes the pool's lanes, the SIMD lanes or the GPU threads a trial."""
   match = re.fullmatch(r"(auto|vmap)|(fused|pool)(?::([1-9]\d*))?", str(engine))
   if not match:
     raise ValueError(f"Unknown engine {engine!r}. Choose from {', '.join(ENGINES)}.")
-  name, width = match[1] or match[2], match[3] and int(match[3])
-  if name == "fused" and width and (width & (width - 1) or width > 512):
+  name, width = match[1] or match[2], int(match[3] or 0)
+  if name == "fused" and (width & (width - 1) or width > 512):
     raise ValueError(f"The fused engine's width must be a power of two up to 512; got {width}.")
   return name, width or None
 
@@ -49,23 +51,51 @@ def plan(loop: Loop, batch: Batch, engine: str, platform: str) -> Plan:
     return Plan(Choice("vmap", "all trials at once", reason), lanes=batch.size)
   if name != "pool":
     try:
-      program = read_loop(loop)
-      kernel = _fused(program, batch, platform, width, name == "auto")
+      if platform not in _KERNELS:
+        raise Unsupported(f"it has no code for the platform {platform}")
+      kernel = _KERNELS[platform](loop, batch, width, name == "auto")
+      reason = "every primitive is supported and the working set fits" if name == "auto" else reason
       return Plan(Choice("fused", kernel.layout, reason), kernel)
     except Unsupported as error:
       if name == "fused":
-        raise Unsupported(
-          f'The fused engine cannot run this: {error}. Use engine="auto".'
-        ) from None
+        message = f'The fused engine cannot run this: {error}. Use engine="auto".'
+        raise Unsupported(message) from None
       reason = str(error)
-  lanes = min(batch.size, width or (32 if platform == "cpu" else 32768))
-  return Plan(Choice("pool", f"{lanes} lanes", reason), lanes=lanes)
+  lanes = min(batch.size, width or _pool_lanes(loop, platform))
+  return Plan(Choice("pool", f"{lanes} lanes" if lanes > 1 else "in turn", reason), lanes=lanes)
 
 
-def _fused(program: Program, batch: Batch, platform: str, width: int | None, auto: bool):
-  if platform == "cpu":
-    if auto and not batch.shape and sum(v.size for v in program.state) > 5000:
-      raise Unsupported("one large solve is faster in XLA")
-    lanes = native.vector_bytes() // program.float_bytes if batch.shape else 1
-    return cpu.build(program, batch, width or lanes)
-  return gpu.build(program, batch, width or 32)
+def _cpu_kernel(loop: Loop, batch: Batch, width: int | None, only_if_faster: bool) -> cpu.Kernel:
+  """The layout ignores the size of the batch, so that a trial's result does too."""
+  program = read_loop(loop, block_elements=512)
+  if only_if_faster and not batch.shape and program.work > 8e6:
+    raise Unsupported("XLA's threads and matrix kernels run one solve of this size faster")
+  lanes = native.vector_bytes() // program.float_bytes if batch.shape else 1
+  kernel = cpu.build(program, batch, width or lanes)
+  if only_if_faster and kernel.workspace > 32 * 2**20:
+    raise Unsupported("its working set is too large for the processor's caches")
+  return kernel
+
+
+def _gpu_kernel(loop: Loop, batch: Batch, width: int | None, only_if_faster: bool) -> gpu.Kernel:
+  if only_if_faster:
+    raise Unsupported('its GPU kernels run only when asked for, with engine="fused"')
+  return gpu.build(read_loop(loop, block_elements=2048), batch, width or 32)
+
+
+_KERNELS = {"cpu": _cpu_kernel, "cuda": _gpu_kernel}
+
+
+def _pool_lanes(loop: Loop, platform: str) -> int:
+  """Enough lanes to hide the cost of starting each operation, within a bound on memory."""
+  elements = _elements(loop.step.jaxpr)
+  if platform != "cpu":
+    return max(min(2**31 // elements, 2**16), 1)
+  lanes = min(2**22 // elements, 64)
+  return lanes if lanes >= 16 else 1  # A few lanes gain less than skipping branches does.
+
+
+def _elements(jaxpr: core.Jaxpr) -> int:
+  own = sum(getattr(v.aval, "size", 0) for eqn in jaxpr.eqns for v in eqn.outvars)
+  inner = (j for eqn in jaxpr.eqns for j in core.jaxprs_in_params(eqn.params))
+  return 1 + own + sum(map(_elements, inner))

@@ -197,7 +197,17 @@ def array_operations(a, v, i):
     "batched_gather": jnp.take_along_axis(a[:3], i[:, None], 1, mode="clip"),
     "scatters": (v.at[i].add(v[:3]), a.at[i].multiply(v), v.at[i].min(0.1), a.at[:, i].max(v[:3])),
     "more_scatters": (v.at[i[0]].set(9), v.at[i].subtract(1, mode="clip"), v.at[::2].set(a[0, :3])),
-    "powers": (v**2, v**-3, v**0, v**5, abs(v) ** i[0], jnp.log2(abs(v)), jnp.hypot(v, 2), jnp.ldexp(v, i[0] % 9), jnp.frexp(v)),
+    "powers": (
+      v**2,
+      v**-3,
+      v**0,
+      v**5,
+      abs(v) ** i[0],
+      jnp.log2(abs(v)),
+      jnp.hypot(v, 2),
+      jnp.ldexp(v, i[0] % 9),
+      jnp.frexp(v),
+    ),
     "calls": (jax.checkpoint(jnp.sin)(v), lax.stop_gradient(v), lax.optimization_barrier((v, a))),
   }
 

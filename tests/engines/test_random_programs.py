@@ -15,7 +15,7 @@ import pytest
 from jax import lax
 
 from jaxopt2 import engines
-from tests.engines.harness import LAYOUTS, assert_close
+from tests.engines.harness import LAYOUTS, ON_GPU, assert_close
 
 SEEDS = range(int(os.environ.get("JAXOPT2_TEST_PROGRAMS", 12)))
 
@@ -95,7 +95,11 @@ def grow(rng, values, depth):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_program(seed):
   rng = np.random.default_rng(seed)
-  n, dtype, trials = int(rng.choice([3, 5, 9, 14])), ["float32", "float64"][seed % 2], 43
+  n, dtype, trials = (
+    int(rng.choice([3, 5, 9, 14] if ON_GPU else [3, 5, 9, 14, 35])),
+    ["float32", "float64"][seed % 2],
+    43,
+  )
   draw = lambda *shape: rng.integers(-3, 4, shape).astype(dtype)
   shared = [draw(n, n), draw(n), draw()]
   starts = [draw(trials, n, n), draw(trials, n, n), draw(trials, n), draw(trials, n), draw(trials)]

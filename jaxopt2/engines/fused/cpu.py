@@ -17,7 +17,7 @@ from jaxopt2.engines.fused.program import Program
 from jaxopt2.engines.loop import Batch
 
 MAX_WORKSPACE_BYTES = 256 * 2**20  # For each thread.
-_UNROLL = int(os.environ.get("UNROLL", 48))
+_UNROLL = 48
 
 
 def thread_count(devices: int = 1) -> int:
@@ -60,7 +60,8 @@ def build(program: Program, batch: Batch, lanes: int) -> Kernel:
   code = Code(Module(lanes, program.float_bytes), " contract")
   inputs = len(program.operands) + len(program.constants)
   pointers, queue = native.worker_inputs(code, inputs, len(program.finish.results))
-  layout = Layout(code, Pointer("%memory"), 64 if lanes > 1 else 8, _UNROLL)
+  pack = max(4 * native.vector_bytes() // (lanes * program.float_bytes), 2)  # Four registers.
+  layout = Layout(code, Pointer("%memory"), 64 if lanes > 1 else 8, _UNROLL, pack)
   worker = Worker(program, batch, layout, pointers)
   if lanes == 1:
     worker.run_trials(queue.take, queue.count)

@@ -82,27 +82,20 @@ def _log_of_largest(x: Num) -> float:
   return np.finfo(x.dtype).maxexp * math.log(2)
 
 
-def _scaled_exp(r: Num, k: Num) -> Num:
-  """exp(r) 2^k. Scaling twice by about 2^(k/2) overflows and underflows at the right places."""
-  info = np.finfo(r.dtype)
-  half, first = _nearest(k, 0.5, info.maxexp - 1)
-  _, second = _nearest(k - half, 1, info.maxexp - 1)
-  power_of_2 = lambda biased: (biased << info.nmant).bitcast(r.dtype)
-  return (1 + _small_expm1(r)) * power_of_2(first) * power_of_2(second)
-
-
 @inlined
 def exp(x: Num) -> Num:
-  x = _clip(x, -1.5 * _log_of_largest(x), 1.5 * _log_of_largest(x))
-  k, _ = _nearest(x, 1 / math.log(2))
-  return _scaled_exp(_subtract_multiple(x, k, series.log_2(), 2), k)
+  """Results below twice the least normal number are 0. XLA's CPU code also flushes subnormals."""
+  least = np.finfo(x.dtype).minexp * math.log(2)
+  r, half_power = _split_exponential(_clip(x, least, _log_of_largest(x) + 0.1), shift=-1)
+  return _small_expm1(r).fma(2, 2) * half_power
 
 
 @inlined
 def exp2(x: Num) -> Num:
-  x = _clip(x, -1.5 * np.finfo(x.dtype).maxexp, 1.5 * np.finfo(x.dtype).maxexp)
-  k, _ = _nearest(x, 1)
-  return _scaled_exp((x - k) * math.log(2), k)
+  info = np.finfo(x.dtype)
+  x = _clip(x, info.minexp, info.maxexp + 0.1)
+  k, biased = _nearest(x, 1, info.maxexp - 2)
+  return _small_expm1((x - k) * math.log(2)).fma(2, 2) * (biased << info.nmant).bitcast(x.dtype)
 
 
 @inlined

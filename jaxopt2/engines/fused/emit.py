@@ -15,6 +15,7 @@ from jaxopt2.engines.fused.index import Index, Indices
 from jaxopt2.engines.fused.ir import Num, Pointer, Variable
 from jaxopt2.engines.fused.layout import Layout, Reduction, Shape
 from jaxopt2.engines.fused.memory import Buffer
+from jaxopt2.engines.fused.packing import call_packed
 from jaxopt2.engines.fused.schedule import Schedule
 from jaxopt2.engines.fused.views import VIEWS
 from jaxopt2.engines.fused.writers import UPDATES, WRITERS
@@ -68,13 +69,11 @@ class Emitter:
   def _compute(self, op: Op, at: Indices) -> Num:
     if op.name in VIEWS:
       return VIEWS[op.name](self, op, at)
-    inputs = [
-      self.element(
-        x, tuple(i if size > 1 else Index() for i, size in zip(at, x.shape, strict=False))
-      )
-      for x in op.inputs
-    ]
-    return elementwise.apply(op, *inputs)
+    return elementwise.apply(op, *self._inputs(op, at))
+
+  def _inputs(self, op: Op, at: Indices) -> list[Num]:
+    own = lambda x: tuple(i if size > 1 else Index() for i, size in zip(at, x.shape, strict=False))
+    return [self.element(x, own(x)) for x in op.inputs]
 
   def bind(self, value: Value, place: Place) -> None:
     """Says that `value` is now in `place`. A single number is read at once, into a register."""
@@ -242,6 +241,14 @@ class Emitter:
       with self._stage():
         for at, value, condition in self.layout.reduce(self._reduction(op)):
           self.store(buffer, at, value, condition)
+    elif op.name in elementwise.FUNCTIONS and self.layout.pack > 1:
+      with self._stage():
+        for pack in self.layout.packs(out.shape):
+          calls = [self._inputs(op, at) for at in pack]
+          for at, value in zip(
+            pack, call_packed(elementwise.FUNCTIONS[op.name], calls), strict=True
+          ):
+            self.store(buffer, at, value)
     else:
       for at in self.each(out.shape, self.schedule.op_cost(op) + 1):
         self.store(buffer, at, self._compute(op, at))

@@ -184,6 +184,27 @@ class Builder:
     op = Op("while", list(initial), {"trips": trips}, regions=regions)
     return self._append(op, [value_like(value) for value in initial])
 
+  def repeat(
+    self,
+    trips: int,
+    initial: Sequence[Value],
+    body: Callable[[Value, list[Value]], Sequence[Value]],
+  ) -> list[Value]:
+    """A loop whose body also gets the count of passes so far."""
+    zero, one, last = (self.constant(n, np.int32) for n in (0, 1, trips))
+    test = lambda carried: [self.op("lt", [carried[0], last], (), np.dtype(bool))]
+    advance = lambda c: [self.op("add", [c[0], one], (), one.dtype), *body(c[0], c[1:])]
+    return self.loop([zero, *initial], test, advance, trips)[1:] if trips else list(initial)
+
+  def full(self, like: Value, number: Any) -> Value:
+    return self.spread(
+      self.constant(np.array(number).astype(like.dtype), like.dtype), like.shape, ()
+    )
+
+  def unset(self, like: Value) -> Value:
+    """An array that will be overwritten before it is read."""
+    return self.op("unset", [], like.shape, like.dtype)
+
 
 def prune(region: Region, needed: set[Value] | None = None) -> set[Value]:
   """Drops operations that no result depends on. Returns every value still read."""

@@ -22,7 +22,7 @@ class Worker:
     self.own = {v: axes for v, axes in zip(program.operands, batch.axes, strict=True) if axes}
     self.in_lanes = self.code.module.lanes > 1
     varying = [*self.own, *program.state] if self.in_lanes else []
-    self.emit = Emitter(layout, Schedule(program.regions, varying))
+    self.emit = Emitter(layout, Schedule(program.regions, varying, layout.pack > 1))
     given = [*program.operands, *program.constants]
     values = [*given, *program.finish.results]
     buffers = [Buffer(self.code, p, v.shape, v.dtype) for v, p in zip(values, arrays, strict=True)]
@@ -76,8 +76,8 @@ def optimise(text: str, machine: llvm.TargetMachine, vectorise: bool = False) ->
   module.triple, module.data_layout = machine.triple, str(machine.target_data)
   module.verify()
   options = llvm.create_pipeline_tuning_options(speed_level=2)
-  options.loop_vectorization = options.loop_interleaving = vectorise
-  options.slp_vectorization = options.loop_unrolling = False
+  options.loop_vectorization = options.loop_interleaving = options.loop_unrolling = False
+  options.slp_vectorization = vectorise  # Joins the scalar sums of a tile into vectors.
   builder = llvm.create_pass_builder(machine, options)
   builder.getModulePassManager().run(module, builder)
   return module

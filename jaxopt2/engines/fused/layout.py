@@ -16,6 +16,7 @@ from jaxopt2.engines.fused.ir import I32, I64, Code, Num, Pointer
 from jaxopt2.engines.fused.memory import Arena, Buffer, stored_dtype
 
 Shape = tuple[int, ...]
+_ACCUMULATORS = 12  # With their operands, these fill the 16 registers of AVX2.
 
 
 @dataclasses.dataclass
@@ -33,8 +34,8 @@ class Reduction:
 class Layout:
   """Arrays sit in one block of memory. A loop's body may grow to `unroll` instructions."""
 
-  def __init__(self, code: Code, memory: Pointer, alignment: int, unroll: int):
-    self.code, self.memory, self.unroll = code, memory, unroll
+  def __init__(self, code: Code, memory: Pointer, alignment: int, unroll: int, pack: int = 1):
+    self.code, self.memory, self.unroll, self.pack = code, memory, unroll, pack
     self.arena = Arena(alignment)
     self.index_dtype = I32 if code.module.gpu else I64
     self._starts: dict[Buffer, int] = {}
@@ -82,7 +83,7 @@ class Layout:
     if looped < size:
       yield [Index(k) for k in range(looped, size)]
 
-  def _innermost(self, shape: Shape, cost: int, most: int = 4) -> list[int]:
+  def _innermost(self, shape: Shape, cost: int, most: int = 5) -> list[int]:
     """A tile of whole inner axes while they fit the budget, then a short run of the next."""
     room, tile = max(self.unroll // max(cost, 1), 1), []
     for size in reversed(shape):
@@ -94,6 +95,16 @@ class Layout:
     """Every index into `shape`, in order."""
     for tile in self.tiles(shape, self._innermost(shape, cost)):
       yield from tile
+
+  def packs(self, shape: Shape) -> Iterator[list[Indices]]:
+    """Every index into `shape`, `pack` at a time."""
+    room, tile = self.pack, [1] * len(shape)
+    for axis in reversed(range(len(shape))):
+      tile[axis] = math.gcd(shape[axis], room)
+      room //= tile[axis]
+    longest = max(range(len(shape)), key=lambda axis: shape[axis] // tile[axis])
+    tile[longest] = min(tile[longest] * room, shape[longest])
+    yield from self.tiles(shape, tile)
 
   def reduce(self, job: Reduction) -> Iterator[tuple[Indices, Num, Num | None]]:
     """Gives each result's index and value, and a condition on storing it.
@@ -130,13 +141,13 @@ class Layout:
       return [max(size, 1) for size in job.shape]
     block = [1] * len(job.shape)
     axes = [axis for axis, size in enumerate(job.shape) if size > 1][-2:]
-    longest = (1,) if job.cost > 16 else (5,) if len(axes) == 1 else (4, 3)
-    for axis, most in zip(reversed(axes), longest, strict=False):
-      block[axis] = _even_run(job.shape[axis], most)
+    for axis in reversed(axes if job.cost <= 16 else ()):
+      room = _ACCUMULATORS // math.prod(block)
+      block[axis] = _even_run(job.shape[axis], min(room, 4 if len(axes) == 2 else 10))
     return block
 
 
 def _even_run(size: int, most: int) -> int:
-  """A run length near `most` that leaves no remainder, if there is one."""
-  exact = [run for run in (most, most + 1, most - 1) if run > 1 and size % run == 0]
-  return min(exact[0] if exact and most > 1 else most, size)
+  """A run of at most `most`, a little shorter if that leaves no remainder."""
+  exact = [run for run in range(most, most // 2, -1) if run > 1 and size % run == 0]
+  return min(exact[0] if exact else most, size)

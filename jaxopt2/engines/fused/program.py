@@ -10,6 +10,8 @@ import numpy as np
 from jaxopt2.engines.fused.elementwise import ELEMENTWISE
 from jaxopt2.engines.fused.graph import Builder, Op, Region, Unsupported, Value, prune, value_like
 from jaxopt2.engines.fused.rewrites import REWRITES
+from jaxopt2.engines.fused.schedule import Schedule
+from jaxopt2.engines.fused.tiling import tile
 from jaxopt2.engines.fused.views import VIEWS
 from jaxopt2.engines.fused.writers import WRITERS
 from jaxopt2.engines.loop import Batch, Loop, Part
@@ -42,6 +44,11 @@ class Program:
   def float_bytes(self) -> int:
     return max((v.dtype.itemsize for v in self.state if v.dtype.kind == "f"), default=4)
 
+  @functools.cached_property
+  def work(self) -> int:
+    """Roughly, the instructions in a step."""
+    return Schedule([self.step], ()).work(self.step)
+
   def arguments(self, batch: Batch, operands: Sequence[jax.Array]) -> list[jax.Array | np.ndarray]:
     return [*batch.flatten(operands), *(np.asarray(value.constant) for value in self.constants)]
 
@@ -50,8 +57,8 @@ class Program:
 
 
 @functools.lru_cache(maxsize=32)
-def read_loop(loop: Loop) -> Program:
-  """Raises `Unsupported`, naming the cause, for a loop that cannot be compiled."""
+def read_loop(loop: Loop, block_elements: int) -> Program:
+  """Raises `Unsupported`, naming the cause, if `loop` cannot be compiled. See `tiling.tile`."""
   graph = Builder(REWRITES)
   operands, state = [*map(value_like, loop.operands)], [*map(value_like, loop.state)]
 
@@ -71,6 +78,7 @@ def read_loop(loop: Loop) -> Program:
     _check(op)
   if len(ops) > _MOST_OPERATIONS:
     raise Unsupported(f"the step has {len(ops):,} operations; the limit is {_MOST_OPERATIONS:,}")
+  tile(graph, regions[1], block_elements)
   constants = [v for v in graph.constants if v in used and v.size > _LARGEST_EMBEDDED_CONSTANT]
   return Program(operands, constants, state, *regions)
 

@@ -127,7 +127,7 @@ def _reduce_precision(graph: Builder, inputs: Values, types: Values, params: Par
 
 
 def _zeros(graph: Builder, inputs: Values, types: Values, params: Params) -> Values:
-  return [graph.spread(graph.constant(0, out.dtype), out.shape, ()) for out in types]
+  return [graph.full(out, 0) for out in types]
 
 
 def _cond(graph: Builder, inputs: Values, types: Values, params: Params) -> Values:
@@ -154,35 +154,22 @@ def _scan(graph: Builder, inputs: Values, types: Values, params: Params) -> Valu
     len(x.shape) == len(y.shape) for x, y in zip(outer, inner, strict=True)
   )
   fixed, carries = unscanned(inputs, body.in_avals), unscanned(types, body.out_avals)
-  zero, one = graph.constant(0, I32), graph.constant(1, I32)
+  zero = graph.constant(0, I32)
 
-  def advance(carried: Values) -> Values:
-    count, *rest = carried
-    row = count
+  def advance(row: Value, carried: Values) -> Values:
     if params["reverse"]:
-      row = graph.op("sub", [graph.constant(length - 1, I32), count], (), I32)
+      row = graph.op("sub", [graph.constant(length - 1, I32), row], (), I32)
     at = lambda x: [row] + [zero] * (len(x.shape) - 1)
-    rows = [
-      graph.op("dynamic_slice", [x, *at(x)], (1, *x.shape[1:]), x.dtype) for x in inputs[fixed:]
-    ]
-    rows = [graph.reshape(x, x.shape[1:]) for x in rows]
-    results = graph.inline(body, inputs[: fixed - carries] + rest[:carries] + rows)
-    stacks = [
-      graph.op(
-        "dynamic_update_slice", [ys, graph.reshape(y, (1, *y.shape)), *at(ys)], ys.shape, y.dtype
-      )
-      for ys, y in zip(rest[carries:], results[carries:], strict=True)
-    ]
-    return [graph.op("add", [count, one], (), I32), *results[:carries], *stacks]
+    take = lambda x: graph.op("dynamic_slice", [x, *at(x)], (1, *x.shape[1:]), x.dtype)
+    rows = [graph.reshape(take(x), x.shape[1:]) for x in inputs[fixed:]]
+    results = graph.inline(body, inputs[: fixed - carries] + carried[:carries] + rows)
+    for i, ys in enumerate(carried[carries:], carries):
+      y = graph.reshape(results[i], (1, *ys.shape[1:]))
+      results[i] = graph.op("dynamic_update_slice", [ys, y, *at(ys)], ys.shape, ys.dtype)
+    return results
 
-  unset = [
-    graph.op("unset", [], ys.shape, ys.dtype, number=i) for i, ys in enumerate(types[carries:])
-  ]
-  initial = [*inputs[fixed - carries : fixed], *unset]
-  if length == 0:
-    return initial
-  test = lambda carried: [graph.op("lt", [carried[0], graph.constant(length, I32)], (), BOOL)]
-  return graph.loop([zero, *initial], test, advance, trips=length)[1:]
+  initial = [*inputs[fixed - carries : fixed], *map(graph.unset, types[carries:])]
+  return graph.repeat(length, initial, advance)
 
 
 _CALLS = "jit closed_call eval_jaxpr custom_jvp_call custom_vjp_call remat2"

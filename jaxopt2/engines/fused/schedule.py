@@ -20,7 +20,9 @@ _AGAIN = "again"  # Stands for a reader that may want an element more than once.
 class Schedule:
   """The decisions for a set of regions."""
 
-  def __init__(self, regions: Iterable[Region], varying: Iterable[Value]):
+  def __init__(self, regions: Iterable[Region], varying: Iterable[Value], packs: bool = False):
+    """With `packs`, an elementary function gets a loop of its own, for `packing`."""
+    self._fusable = {*ELEMENTWISE, *VIEWS} - set(FUNCTIONS if packs else ())
     self.lazy: set[Value] = set()
     self.varying = set(varying)
     self._reads: dict[Value, dict[Value, bool]] = {}
@@ -40,7 +42,7 @@ class Schedule:
       out = op.outputs[0]
       wanted, depth = readers[out], depths.get(out, 0) + 1
       once = len(wanted) == 1 and _AGAIN not in wanted
-      fusable = op.name in FREE_VIEWS or (once and (op.name in ELEMENTWISE or op.name in VIEWS))
+      fusable = op.name in FREE_VIEWS or (once and op.name in self._fusable)
       if out.size == 0 and not op.regions or (fusable and out.size > 1 and depth < _DEEPEST):
         self.lazy.add(out)
       else:

@@ -1,6 +1,7 @@
 """The error and gamma functions as IR, for activations and likelihoods."""
 
 import math
+from collections.abc import Callable
 from fractions import Fraction
 
 import numpy as np
@@ -30,12 +31,19 @@ def _erf_series(k: int) -> Fraction:
 @subroutine()
 def erf(x: Num) -> Num:
   near_zero = x * polynomial(x * x, series.economised(_erf_series, 0, 1, x.dtype))
-  return (abs(x) < 1).select(near_zero, copysign(1 - erfc(abs(x)), x))
+  return _where(abs(x) >= 1, lambda: copysign(1 - erfc(abs(x)), x), near_zero)
 
 
 def _reflect(x: Num) -> tuple[Num, Num, Num]:
   """Whether x is negative; x or 1 - x; and pi times the distance from x to a whole number."""
   return x < 0, (x < 0).select(1 - x, x), math.pi * (x - x.intrinsic("roundeven"))
+
+
+def _where(rare: Num, compute: Callable[[], Num], otherwise: Num) -> Num:
+  result = rare.code.variable(otherwise)
+  with rare.code.when(rare.any()):
+    result.set(compute(), rare)
+  return result.get()
 
 
 @subroutine()
@@ -49,7 +57,7 @@ def lgamma(x: Num) -> Num:
   terms = [b / ((2 * k + 2) * (2 * k + 1)) for k, b in enumerate(_BERNOULLI)]
   stirling = (z - 0.5).fma(log(z) - 1, polynomial(1 / (z * z), terms) / z)
   result = stirling + (math.log(2 * math.pi) - 1) / 2 - log(product)
-  result = negative.select(math.log(math.pi) - log(abs(sin(angle))) - result, result)
+  result = _where(negative, lambda: math.log(math.pi) - log(abs(sin(angle))) - result, result)
   result = (x.equals(1) | x.equals(2)).select(0, result)
   return (abs(x).equals(np.inf) | (negative & angle.equals(0))).select(np.inf, result)
 
@@ -60,9 +68,12 @@ def digamma(x: Num) -> Num:
     return digamma(x.astype(F64)).astype(F32)
   negative, z, angle = _reflect(x)
   small = z < _SHIFT
-  harmonic = small.select(sum((1 / (z + i) for i in range(1, _SHIFT)), 1 / z), 0)
+  product, derivative = z, z.like(1)  # The sum of 1 / (z + i), with one division.
+  for i in range(1, _SHIFT):
+    product, derivative = product * (z + i), derivative.fma(z + i, product)
+  harmonic = small.select(derivative / product, 0)
   z = small.select(z + _SHIFT, z)
   terms = [b / (2 * k + 2) for k, b in enumerate(_BERNOULLI)]
   result = log(z) - (0.5 + polynomial(1 / (z * z), terms) / z) / z - harmonic
-  result = negative.select(result - math.pi / tan(angle), result)
+  result = _where(negative, lambda: result - math.pi / tan(angle), result)
   return (negative & angle.equals(0)).select(np.nan, result)

@@ -1,0 +1,59 @@
+"""Evaluates an elementary function at several elements with one call on a wider vector.
+
+A processor overlaps such long chains of instructions only if they are interleaved. For a single
+trial, this is also what puts them in SIMD registers.
+"""
+
+import copy
+from collections.abc import Callable, Iterable, Sequence
+
+from jaxopt2.engines.fused.ir import Num
+
+
+def _positions(numbers: Iterable[int]) -> str:
+  listed = [f"i32 {number}" for number in numbers]
+  return f"<{len(listed)} x i32> <{', '.join(listed)}>"
+
+
+def _join(parts: Sequence[Num], lanes: int) -> Num:
+  """Concatenates a power of two of scalars, or of vectors of `lanes`."""
+  code, dtype = parts[0].code, parts[0].dtype
+  element = code.module.type(dtype)
+  if lanes == 1:
+    whole, vector = Num(code, "poison", dtype, True, None), f"<{len(parts)} x {element}>"
+    for i, part in enumerate(parts):
+      text = f"insertelement {vector} {whole.text}, {part}, i32 {i}"
+      whole = code.pure(text, dtype, True, whole, part)
+    return whole
+  while len(parts) > 1:
+    vector, both = f"<{lanes} x {element}>", _positions(range(2 * lanes))
+    parts = [
+      code.pure(f"shufflevector {vector} {x.text}, {vector} {y.text}, {both}", dtype, True, x, y)
+      for x, y in zip(parts[::2], parts[1::2], strict=True)
+    ]
+    lanes *= 2
+  return parts[0]
+
+
+def call_packed(function: Callable[..., Num], calls: Sequence[Sequence[Num]]) -> list[Num]:
+  """`[function(*arguments) for arguments in calls]`."""
+  if len(calls) == 1:
+    return [function(*calls[0])]
+  code, count = calls[0][0].code, 1 << (len(calls) - 1).bit_length()
+  varying = any(x.varying for arguments in calls for x in arguments)
+  narrow, lanes = code.module, code.module.lanes if varying else 1
+  padded = [*calls, *[calls[-1]] * (count - len(calls))]
+  columns = [[x.spread() if varying else x for x in column] for column in zip(*padded, strict=True)]
+  wide_arguments = [_join(column, lanes) for column in columns]
+  code.module = copy.copy(narrow)  # The same definitions, seen with more lanes.
+  code.module.lanes = lanes * count
+  whole = function(*wide_arguments)
+  typed, code.module = str(whole), narrow
+
+  def pick(i: int) -> str:
+    own = _positions(range(i * lanes, (i + 1) * lanes))
+    return (
+      f"shufflevector {typed}, {typed}, {own}" if varying else f"extractelement {typed}, i32 {i}"
+    )
+
+  return [code.pure(pick(i), whole.dtype, varying, whole) for i in range(len(calls))]
