@@ -86,7 +86,10 @@ def pressed(
   params: jax.Array, grad: jax.Array, bounds: tuple[jax.Array, jax.Array]
 ) -> tuple[jax.Array, jax.Array]:
   """Which parameters the gradient holds against their lower bound, and which against the upper."""
-  return (params <= bounds[0]) & (grad >= 0), (params >= bounds[1]) & (grad <= 0)
+  rounding = float(jnp.finfo(params.dtype).eps) ** 0.875 * jnp.abs(params)
+  return (params - bounds[0] <= rounding) & (grad >= 0), (bounds[1] - params <= rounding) & (
+    grad <= 0
+  )
 
 
 def rise(origin: Point, point: Point) -> jax.Array:

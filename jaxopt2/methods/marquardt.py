@@ -84,6 +84,13 @@ def solve_in_box(
   return step, free
 
 
+def _room(params: jax.Array, bound: jax.Array, control: _Control) -> jax.Array:
+  """How far to go towards a bound. An amplitude that reaches 0 early strands what it multiplies."""
+  gap = bound - params
+  gradually = control.early & (jnp.abs(gap) > 1e-3 * control.units)
+  return gap * jnp.where(gradually, 0.9, 1 + 4 * epsilon(gap))  # The driver clips the excess.
+
+
 def _propose(point: Point, accepted: jax.Array, control: _Control) -> State:
   matrix, grad, x = _gauss_newton_matrix(point), point.project(point.grad), point.params
   diagonal = jnp.diagonal(matrix)
@@ -94,21 +101,14 @@ def _propose(point: Point, accepted: jax.Array, control: _Control) -> State:
     step = solve_positive(damped, -grad)
     leftover = -ridge * step
   else:
-    # An amplitude that lands on 0 too soon strands the parameters that it multiplies.
-    short_of = lambda room: jnp.where(
-      control.early & (jnp.abs(room) > 1e-3 * control.units),
-      0.9 * room,
-      room * (1 + 4 * epsilon(x)),
-    )
-    low, high = (short_of(limit - x) for limit in point.bounds)
+    low, high = (_room(x, bound, control) for bound in point.bounds)
     step, free = solve_in_box(damped, grad, point.free, low, high)
     leftover = jnp.where(free, -ridge * step, grad)
   # Rounding can leave a nearly singular matrix indefinite. The diagonal always leads downhill.
   solved = jnp.all(jnp.isfinite(step))
   step = jnp.where(solved, step, -grad / (diagonal + ridge))
-  safer = (
-    jnp.maximum(control.damping, epsilon(grad) * jnp.max(diagonal * control.units**2)) / _FAST_FALL
-  )
+  noise = epsilon(grad) * jnp.max(diagonal * control.units**2)
+  safer = 100 * jnp.maximum(control.damping, noise)
   control = control._replace(damping=jnp.where(solved, control.damping, safer))
 
   length = jnp.max(jnp.abs(step) / jnp.maximum(control.units, jnp.abs(point.params)))
