@@ -162,7 +162,7 @@ def broyden_rank_one(
   rule = family(rank_one_member, initial_scale)
   return descent(
     rule,
-    line_search or strong_wolfe(),
+    line_search or brent(),  # With a Wolfe search, its many resets can jam it at a kink.
     reset_every=reset_every,
     reset_growth=reset_growth,
     max_step=max_step,

@@ -54,7 +54,7 @@ def _variant(updates: dict[int, Update], number: int) -> Update:
 def pearson(
   line_search: LineSearch | None = None,
   reset_every: Scalar | None = None,
-  max_step: Scalar | None = None,
+  max_step: Scalar | None = 0.3,
   initial_scale: InitialScale = None,
   reset_growth: Scalar | None = 2,
   variant: int = 2,
@@ -83,7 +83,7 @@ def greenstadt(
   rule = quasi_newton(_variant(GREENSTADT, variant), initial_scale)
   return descent(
     rule,
-    line_search or strong_wolfe(),
+    line_search or brent(),  # With a Wolfe search, its many resets can jam it at a kink.
     reset_every=reset_every,
     reset_growth=reset_growth,
     max_step=max_step,
