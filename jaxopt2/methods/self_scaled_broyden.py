@@ -56,4 +56,6 @@ def ssbroyden(
     return family_update(h, step, lambda a, b, c: al_baali(a, b, c, step.s.size, theta))
 
   rule = quasi_newton(update_matrix, initial_scale)
-  return descent(rule, line_search or strong_wolfe(), reset_every=reset_every, max_step=max_step)
+  # It enlarges its own matrix, so it does not need the bold first one that BFGS gets.
+  modest = rule._replace(init=lambda grad, scale: rule.init(grad, scale / 10))
+  return descent(modest, line_search or strong_wolfe(), reset_every=reset_every, max_step=max_step)
