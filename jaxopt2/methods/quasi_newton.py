@@ -206,7 +206,7 @@ def davidon_unprojected(
   rule = family(davidon_member, initial_scale)
   return descent(
     rule,
-    line_search or strong_wolfe(),
+    line_search or brent(),
     reset_every=reset_every,
     reset_growth=reset_growth,
     max_step=max_step,

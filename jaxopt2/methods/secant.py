@@ -1,7 +1,8 @@
 """Quasi-Newton updates outside Beigi's eq 12: Pearson's, Greenstadt's and projected Newton-Raphson.
 
 Each meets the secant condition H y = s by spreading the error e = s - H y along a vector w. None
-keeps H positive definite; a direction that leads uphill resets it. The settings are `bfgs`'s.
+keeps H positive definite; a direction that leads uphill resets it. With a Wolfe search those resets
+can jam at a kink, so the default is Brent's. The settings are `bfgs`'s.
 """
 
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxopt2.line_searches import LineSearch, brent, strong_wolfe
+from jaxopt2.line_searches import LineSearch, brent
 from jaxopt2.methods.base import Method, Scalar, factory
 from jaxopt2.methods.descent import Direction, Step, descent
 from jaxopt2.methods.quasi_newton import InitialScale, quasi_newton
@@ -63,7 +64,7 @@ def pearson(
   rule = quasi_newton(_variant(PEARSON, variant), initial_scale)
   return descent(
     rule,
-    line_search or strong_wolfe(),
+    line_search or brent(),
     reset_every=reset_every,
     reset_growth=reset_growth,
     max_step=max_step,
@@ -83,7 +84,7 @@ def greenstadt(
   rule = quasi_newton(_variant(GREENSTADT, variant), initial_scale)
   return descent(
     rule,
-    line_search or brent(),  # With a Wolfe search, its many resets can jam it at a kink.
+    line_search or brent(),
     reset_every=reset_every,
     reset_growth=reset_growth,
     max_step=max_step,
