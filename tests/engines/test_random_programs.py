@@ -92,11 +92,10 @@ def grow(rng, values, depth):
   return values
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_random_program(seed):
+def check(seed, layouts, sizes):
   rng = np.random.default_rng(seed)
   n, dtype, trials = (
-    int(rng.choice([3, 5, 9, 14] if ON_GPU else [3, 5, 9, 14, 35])),
+    int(rng.choice(sizes)),
     ["float32", "float64"][seed % 2],
     43,
   )
@@ -117,5 +116,10 @@ def test_random_program(seed):
   run = lambda engine: jax.device_get(jax.jit(jax.vmap(lambda *a: trial(engine, *a)))(*args))
   with jax.default_matmul_precision("highest"):
     reference = run("pool:1")
-    for engine in LAYOUTS:
+    for engine in layouts:
       assert_close(run(engine), reference, ulps=0)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_program(seed):
+  check(seed, LAYOUTS, [3, 5, 9, 14] if ON_GPU else [3, 5, 9, 14, 35])  # 35 is run in blocks.

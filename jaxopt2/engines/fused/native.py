@@ -142,14 +142,20 @@ def _api_version() -> tuple[int, int]:
 
 
 @functools.cache
-def host_features() -> dict[str, bool]:
+def _host_features() -> Any:
   llvm.initialize_native_target()
   llvm.initialize_native_asmprinter()
   return llvm.get_host_cpu_features()
 
 
+def host_machine() -> llvm.TargetMachine:
+  features = _host_features().flatten()
+  target = llvm.Target.from_triple(llvm.get_process_triple())
+  return target.create_target_machine(llvm.get_host_cpu_name(), features, opt=2, jit=True)
+
+
 def vector_bytes() -> int:
-  features = host_features()
+  features = _host_features()
   return 64 if features.get("avx512f") else 32 if features.get("avx") else 16
 
 
@@ -161,9 +167,7 @@ def _register(text: str, vectorise: bool) -> str:
   name = "jaxopt2_" + hashlib.sha256(text.encode()).hexdigest()[:32]
   with _lock:
     if name not in _engines:
-      features = host_features().flatten()  # type: ignore[attr-defined]
-      target = llvm.Target.from_triple(llvm.get_process_triple())
-      machine = target.create_target_machine(llvm.get_host_cpu_name(), features, opt=2, jit=True)
+      machine = host_machine()
       engine = llvm.create_mcjit_compiler(optimise(text, machine, vectorise), machine)
       engine.finalize_object()
       handler = ctypes.c_void_p(engine.get_function_address("handler"))
