@@ -14,7 +14,7 @@ from experiments.launching import launch
 from jaxopt2.studies.tables import markdown_table
 
 T, (ROW, COLUMN) = np.linspace(0, 4, 32), np.mgrid[:5, :5].reshape(2, -1)
-Model = Callable[[jax.Array], jax.Array]
+Model = Callable[[Any], Any]
 # Each has a model, the range of the true parameters, narrower bounds, and the noise.
 FITS: dict[str, tuple[Model, Any, Any, float]] = {
   "Decay": (
@@ -46,7 +46,7 @@ FITS: dict[str, tuple[Model, Any, Any, float]] = {
 
 def compare(name: str, trials: int, rng: np.random.Generator) -> list[Any]:
   model, truths, box, noise = FITS[name]
-  starts, true = (rng.uniform(*limits, (trials, len(box[0]))) for limits in (box, truths))
+  starts, true = (rng.uniform(low, high, (trials, len(box[0]))) for low, high in (box, truths))
   data = np.asarray(jax.vmap(model)(true))
   data = data + noise * rng.normal(size=data.shape)
   residuals = jax.jit(lambda p, y: model(p) - y)

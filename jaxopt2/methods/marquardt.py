@@ -4,7 +4,7 @@ The damping follows Nielsen's rule. Marquardt's own scaling, by the diagonal of 
 parameter run away as soon as it stops mattering; `natural_units` does not.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -36,7 +36,7 @@ class _Control(NamedTuple):
   fall: jax.Array  # The least factor on the damping, if it succeeds.
   limit: jax.Array  # On any parameter's move, relative to its size.
   units: jax.Array
-  early: jax.Array  # The value is still falling fast.
+  early: jax.Array  # The parameters are still moving fast.
 
 
 class _Memory(NamedTuple):
@@ -68,7 +68,7 @@ def solve_in_box(
   Clipping instead would leave the others making up for a move that never happens.
   """
 
-  def advance(carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+  def advance(carry: Any) -> Any:
     step, free, _, passes = carry
     reduced = jnp.where(free[:, None] & free, matrix, identity(grad))
     move = solve_positive(reduced, jnp.where(free, -grad - matrix @ step, 0))
@@ -87,8 +87,8 @@ def solve_in_box(
 def _room(params: jax.Array, bound: jax.Array, control: _Control) -> jax.Array:
   """How far to go towards a bound. An amplitude that reaches 0 early strands what it multiplies."""
   gap = bound - params
-  gradually = control.early & (jnp.abs(gap) > 1e-3 * control.units)
-  return gap * jnp.where(gradually, 0.9, 1 + 4 * epsilon(gap))  # The driver clips the excess.
+  gradually = control.early & (bound == 0) & (jnp.abs(gap) > 1e-3 * control.units)
+  return gap * jnp.where(gradually, 0.5, 1 + 4 * epsilon(gap))  # The driver clips the excess.
 
 
 def _propose(point: Point, accepted: jax.Array, control: _Control) -> State:
@@ -138,9 +138,8 @@ def levenberg_marquardt(damping: Scalar = 0.1, max_step: Scalar = 0.9) -> Method
     diagonal = jnp.diagonal(_gauss_newton_matrix(point))
     units = natural_units(point.params, jnp.sqrt(diagonal), slack=8)
     first = like(damping, units) * jnp.max(point.project(diagonal) * units**2)
-    control = _Control(
-      first, *(like(v, units) for v in (2, _FAST_FALL, max_step)), units, jnp.bool_(True)
-    )
+    growth, fall, limit = (like(value, units) for value in (2, _FAST_FALL, max_step))
+    control = _Control(first, growth, fall, limit, units, early=jnp.bool_(True))
     return _propose(point, jnp.bool_(True), control)
 
   def update(state: State, point: Point) -> State:
@@ -154,7 +153,7 @@ def levenberg_marquardt(damping: Scalar = 0.1, max_step: Scalar = 0.9) -> Method
     success = old._replace(
       damping=old.damping * jnp.maximum(old.fall, 1 - (2 * ratio - 1) ** 3),
       growth=like(2, s),
-      early=-change > 0.1 * origin.value,
+      early=length > 0.01,
       limit=jnp.where(earned, 2 * old.limit, usual),
     )
     # Damping far below the curvature along the step would change nothing.
