@@ -22,7 +22,6 @@ from jaxopt2.studies.tables import count, markdown_table, percent
 METHODS = (*PAPER_METHODS, "adam", "lbfgs", "lsfl", "levenberg_marquardt")
 GRID: dict[str, Sequence[float]] = {
   "backprop.learning_rate": (0.001, 0.003, 0.01, 0.03, 0.1, 0.3),
-  "backprop.give_up": (0.01, 0.0),  # Giving up early saves evaluations but costs successes.
   "adam.learning_rate": (0.01, 0.03, 0.1, 0.3, 1.0),
   "momentum": (0.5, 0.9, 0.97, 0.99),
   **{f"{method}.tolerance": (0.02, 0.1, 0.5, 0.9) for method in PAPER_METHODS[1:]},

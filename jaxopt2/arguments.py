@@ -40,7 +40,7 @@ def float_params(params: Any) -> Any:
   if sum(np.size(leaf) for leaf in leaves) == 0:
     raise ValueError("params is empty. Pass at least one number to minimise over.")
   dtype = jax.dtypes.canonicalize_dtype(max(dtypes, key=lambda d: d.itemsize, default=float))
-  return structure.unflatten([_cast(leaf, dtype) for leaf in leaves])
+  return jax.tree.unflatten(structure, [_cast(leaf, dtype) for leaf in leaves])
 
 
 def _cast(value: Any, dtype: Any) -> Any:
@@ -74,7 +74,7 @@ def stage_objective(
     merged = [
       next(traced) if chosen else leaf for leaf, chosen in zip(leaves, is_data, strict=True)
     ]
-    output = fun(params, *structure.unflatten(merged))
+    output = fun(params, *jax.tree.unflatten(structure, merged))
     if has_aux and not (isinstance(output, tuple | list) and len(output) == 2):
       raise TypeError("With has_aux=True the function must return a pair, (output, aux).")
     output, aux = output if has_aux else (output, None)

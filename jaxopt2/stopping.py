@@ -33,7 +33,7 @@ class Stopping:
 
   gradient_tolerance: Scalar | None = None
   decrease_tolerance: Scalar | None = None
-  give_up: Scalar = 0.01
+  give_up: Scalar = 1e-4
   restarts: int | jax.Array = 4
 
   def check(self) -> None:

@@ -23,7 +23,7 @@ def with_optimistix(kind: type, problem: Problem, budget: int) -> Solve:
   solver, loss = UntilTarget(rtol=1e-8, atol=1e-8), lambda params, _: problem.loss(params)
 
   def solve(start: Any) -> tuple[jax.Array, jax.Array]:
-    solution = optimistix.minimise(loss, solver, start, max_steps=budget, throw=False)
+    solution: Any = optimistix.minimise(loss, solver, start, max_steps=budget, throw=False)
     return solution.state.f_info.f, solution.stats["num_steps"]
 
   return solve
@@ -55,7 +55,7 @@ def with_optax(optimiser: Any, problem: Problem, budget: int) -> Solve:
 
 
 def minimisers(problem: Problem, size: int, budget: int) -> dict[str, Solve]:
-  peers = {"optimistix BFGS": optimistix.BFGS} if size <= 1000 else {}
+  peers: dict[str, type] = {"optimistix BFGS": optimistix.BFGS} if size <= 1000 else {}
   peers |= {"optimistix L-BFGS": optimistix.LBFGS} if size > 50 else {}
   solves = {name: with_optimistix(kind, problem, budget) for name, kind in peers.items()}
   return solves | {"optax L-BFGS": with_optax(optax.lbfgs(), problem, budget)}
@@ -71,8 +71,10 @@ def fit_with_optimistix(residuals: Callable[..., Any], bounds: Any, normal: bool
   def solve(fit: Any) -> tuple[jax.Array, jax.Array]:
     start, data = fit
     tolerance = float(jnp.finfo(start.dtype).eps) ** 0.5
-    solver = optimistix.LevenbergMarquardt(tolerance, tolerance, linear_solver=linear)
-    solution = optimistix.least_squares(clipped, solver, start, data, max_steps=100, throw=False)
+    solver: Any = optimistix.LevenbergMarquardt(tolerance, tolerance, linear_solver=linear)
+    solution: Any = optimistix.least_squares(
+      clipped, solver, start, data, max_steps=100, throw=False
+    )
     return jnp.sum(clipped(solution.value, data) ** 2) / 2, solution.stats["num_steps"]
 
   return solve

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 from jax.extend import core
@@ -83,7 +84,10 @@ def _gpu_kernel(loop: Loop, batch: Batch, width: int | None, only_if_faster: boo
   return gpu.build(read_loop(loop, block_elements=2048), batch, width or 32)
 
 
-_KERNELS = {"cpu": _cpu_kernel, "cuda": _gpu_kernel}
+_KERNELS: dict[str, Callable[..., cpu.Kernel | gpu.Kernel]] = {
+  "cpu": _cpu_kernel,
+  "cuda": _gpu_kernel,
+}
 
 
 def _pool_lanes(loop: Loop, platform: str) -> int:

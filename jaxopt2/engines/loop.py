@@ -71,9 +71,7 @@ def trace_loop(
 
   first, state = part(init)
   middle, next_state = part(step, state)
-  if jax.tree.structure(state) != jax.tree.structure(next_state) or (
-    jax.tree.leaves(state) != jax.tree.leaves(next_state)
-  ):
+  if jax.tree.flatten(state) != jax.tree.flatten(next_state):
     raise TypeError(f"A step must keep the state's types, but turned {state} into {next_state}.")
   test, _ = part(done, state)
   last, outputs = part(finish, state)

@@ -29,8 +29,10 @@ def run_pool(loop: Loop, batch: Batch, operands: Arrays, lanes: int) -> list[jax
     return batch.unflatten(lax.map(one, jnp.arange(batch.size, dtype=jnp.int32)))
 
   axes = [0 if mapped else None for mapped in batch.axes]
-  init = jax.vmap(loop.init, (axes,), axis_size=lanes)
-  step, done, finish = (jax.vmap(f, (axes, 0)) for f in (loop.step, loop.done, loop.finish))
+  init = jax.vmap(loop.init.__call__, (axes,), axis_size=lanes)
+  step, done, finish = (
+    jax.vmap(f.__call__, (axes, 0)) for f in (loop.step, loop.done, loop.finish)
+  )
   is_read = _read_at_the_end(loop)
   where = lambda mask, a, b: jnp.where(mask.reshape(-1, *[1] * (a.ndim - 1)), a, b)
 

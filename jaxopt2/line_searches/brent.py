@@ -95,6 +95,9 @@ def _inner_move(bracket: _Bracket) -> tuple[jax.Array, jax.Array]:
 
   first, second = secant(bracket.second), secant(bracket.third)
   move = jnp.where(jnp.abs(first) <= jnp.abs(second), first, second)
-  by_secant = jnp.abs(move) < bracket.move_before_last / 2
+  # A secant through a far, steep sample gives a tiny move although the slope is still large.
+  steepness = jnp.abs(best.slope / jnp.minimum(bracket.slope_at_0, best.value / best.step))
+  plausible = jnp.abs(move) >= 0.01 * best.step * steepness**2
+  by_secant = (jnp.abs(move) < bracket.move_before_last / 2) & plausible
   halfway = (bracket.low + bracket.high) / 2 - best.step
   return jnp.where(by_secant, move, halfway), by_secant

@@ -53,8 +53,10 @@ def strong_wolfe(decrease: Scalar = 1e-4, curvature: Scalar = 0.9) -> LineSearch
     margin = jnp.where(best.step == 0, jnp.maximum(0.1 * margin, 1e-3), margin)
 
     capped = open_ended & (best.step >= longest)
-    pinched = jnp.abs(width) <= 1e-3 * best.step  # At a kink the slope never flattens.
-    done = (better & flat) | capped | pinched
+    # At a kink the slope never flattens. Stepping over it teaches a method more than landing on it.
+    straight = (new.slope == old.slope) | (new.slope == search.memory.other.slope)
+    kinked = (better & straight & (new.slope > 0)) | (jnp.abs(width) <= 1e-3 * best.step)
+    done = (better & flat) | capped | kinked
     return Search(step, better, done, _Bracket(best, other, slope, longest, margin))
 
   return LineSearch(init, update)

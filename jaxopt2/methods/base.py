@@ -140,7 +140,7 @@ def check_range(
   """Rejects a setting outside (low, high). `closed` holds "[" or "]" to allow an end."""
   if value is None or isinstance(value, jax.core.Tracer):
     return
-  if isinstance(value, numbers.Real | np.ndarray | jax.Array) and np.ndim(value) == 0:
+  if isinstance(value, numbers.Real | np.ndarray | jax.Array) and not getattr(value, "shape", ()):
     number = float(value)
     if (
       low < number < high or ("[" in closed and number == low) or ("]" in closed and number == high)

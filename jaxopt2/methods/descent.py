@@ -121,7 +121,7 @@ def descent(
     new, kept = line.candidate, line.kept
     s, y = new.params - old.params, new.grad - old.grad
     vectors = map(new.project, (s, y, new.grad, old.grad, line.direction))
-    direction, memory = rule.update(line.rule, Step(*vectors, kept.step, kept.value))
+    direction, memory = rule.update(line.rule, Step._make((*vectors, kept.step, kept.value)))
     direction = new.project(direction)
     slope, age = new.grad @ direction, line.age + 1
     usable = (slope < 0) & (slope > -jnp.inf)

@@ -128,12 +128,12 @@ def modified_gradient(rule: Direction) -> Direction:
 def dfp(
   line_search: LineSearch | None = None,
   reset_every: Scalar | None = 1,
-  max_step: Scalar | None = None,
+  max_step: Scalar | None = 0.1,
   initial_scale: InitialScale = None,
 ) -> Method:
-  """Davidon-Fletcher-Powell (van der Smagt's eq 24). It needs an accurate search, and resets."""
+  """Davidon-Fletcher-Powell (van der Smagt's eq 24). It needs a line minimisation, and resets."""
   rule = family(lambda a, b, c: (1, 0), initial_scale)
-  return descent(rule, line_search or brent(), reset_every=reset_every, max_step=max_step)
+  return descent(rule, line_search or brent(0.5), reset_every=reset_every, max_step=max_step)
 
 
 @factory

@@ -71,9 +71,6 @@ def test_brent_finds_the_minimum_to_about_its_tolerance(tolerance):
   assert np.max(found.evaluations) < 30
 
 
-@pytest.mark.xfail(
-  strict=True, reason="A secant through a far, steep sample ends the search early."
-)
 def test_brent_keeps_its_accuracy_after_a_wild_first_step():
   found = jo.search_line(jo.brent(1e-6), lambda t: jnp.exp(t) - 20 * t, 35.0)
   np.testing.assert_allclose(found.step, np.log(20), rtol=1e-5)

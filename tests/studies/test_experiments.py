@@ -1,4 +1,3 @@
-
 import numpy as np
 
 from experiments import fair_settings, van_der_smagt

@@ -108,7 +108,7 @@ class Builder:
     values = dict(zip(jaxpr.invars, arguments, strict=True))
     for var, const in zip(jaxpr.constvars, consts, strict=True):
       values[var] = self.constant(const, var.aval.dtype)
-    read = lambda v: (
+    read: Any = lambda v: (
       self.constant(v.val, v.aval.dtype) if isinstance(v, core.Literal) else values[v]
     )
     for eqn in jaxpr.eqns:

@@ -132,13 +132,13 @@ class Schedule:
     own = _FUNCTION_COST if op.name in FUNCTIONS else int(op.name not in FREE_VIEWS)
     return min(own + sum(map(self.cost, set(op.inputs))), 10_000)
 
-  def work(self, region: Region, unroll_loops: bool = True) -> int:
-    """Roughly, the instructions that `region` runs; or those it has once fully unrolled."""
+  def work(self, region: Region) -> int:
+    """Roughly, the instructions that `region` runs, with all branches taken."""
     total = 0
     for op in region.ops:
       if op.regions:
-        trips = (op.params.get("trips") or 1) if unroll_loops else 1
-        total += trips * sum(self.work(inner, unroll_loops) for inner in op.regions)
+        trips = op.params.get("trips") or 1
+        total += trips * sum(map(self.work, op.regions))
       elif op.outputs[0] not in self.lazy:
         size = op.inputs[0].size if op.name == "reduce" else op.outputs[0].size
         if op.name in UPDATES:

@@ -5,6 +5,7 @@ sums over the samples, one loop over blocks gives the same sums from arrays that
 """
 
 import collections
+import functools
 import math
 
 from jaxopt2.engines.fused.elementwise import ELEMENTWISE, identity
@@ -42,7 +43,8 @@ def _input_axes(op: Op, axis: int) -> Axes | None:
   if op.name == "spread":
     return [next((a for a in same_length if op.params["axes"][a] == axis), None)]
   if op.name == "reshape":
-    return [a for a in same_length if math.prod(x.shape[:a]) == math.prod(shape[:axis])][:1] or None
+    before = math.prod(shape[:axis])
+    return next(([a] for a in same_length if math.prod(x.shape[:a]) == before), None)
   if op.name == "slice" and axis in same_length and op.params["strides"][axis] == 1:
     return [axis]
   if op.name == "pad" and not any(op.params["padding_config"][axis]):
@@ -125,16 +127,14 @@ class _Samples:
 
   def rewrite(self, graph: Builder, block: int) -> None:
     block = min(block, self.length // 2)
-    even = [b for b in range(block, block // 2, -1) if self.length % b == 0]
+    block = next((b for b in range(block, block // 2, -1) if self.length % b == 0), block)
     ops: list[Op] = []
     needed = set(self.region.results)
     for number in reversed(range(max(self.passes.values()) + 1)):
       present = [op for op in self.region.ops if self.passes[op] == number]
       wanted = [op.outputs[0] for op in present if op in self.members and op.outputs[0] in needed]
       if wanted:
-        loop = graph.region(
-          (), lambda n=number, w=wanted: self._loop(graph, n, w, even[0] if even else block)
-        )
+        loop = graph.region((), functools.partial(self._loop, graph, number, wanted, block))
         prune(loop, needed)
         ops = loop.ops + ops
       others = Region([], [op for op in present if op not in self.members], list(needed))
