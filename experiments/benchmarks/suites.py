@@ -8,14 +8,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import optax
+from absl import flags
 from jax import lax
 
 import jaxopt2 as jo
 from experiments.benchmarks import peers, workloads
 from experiments.benchmarks.timing import Contender
 from jaxopt2.problems import sincos, tan, xor
-from jaxopt2.problems.van_der_smagt import xor_samples
 
+ENGINE = flags.DEFINE_string("engine", "auto", "The engine to time.")
 BUDGET = 2_000
 TRIALS = 10_000
 Contenders = Iterator[Contender]
@@ -36,7 +37,11 @@ def _size(starts: Any) -> int:
 
 def _ours(problem: jo.Problem, **options: Any) -> Callable[[Any], Any]:
   def trial(start: Any) -> Any:
-    settings = {"target": problem.target, "max_evaluations": BUDGET, **options}
+    settings = {
+      "target": problem.target,
+      "max_evaluations": BUDGET,
+      "engine": ENGINE.value,
+    } | options
     result = jo.minimise(problem.loss, start, **settings)
     return result.success, result.evaluations
 
@@ -95,7 +100,7 @@ def fits(make: Callable[[], workloads.Fit]) -> Contenders:
   starts, data = jax.jit(jax.vmap(simulate))(_keys(TRIALS if on_cpu else 1_000_000))
 
   def ours(fit: Any) -> tuple[jax.Array, jax.Array]:
-    result = jo.least_squares(residuals, fit[0], args=(fit[1],), bounds=bounds)
+    result = jo.least_squares(residuals, fit[0], args=(fit[1],), bounds=bounds, engine=ENGINE.value)
     return result.value, result.evaluations
 
   solves = {
@@ -125,11 +130,12 @@ def through_optax(make: MakeProblem) -> Contenders:
 
 def growing() -> Contenders:
   def trial(engine: str, key: jax.Array) -> Any:
-    result = jo.grow(jax.random.wrap_key_data(key), *xor_samples(), target=0.05, engine=engine)
+    start = problem.init(jax.random.wrap_key_data(key))
+    result = jo.grow(problem.loss, start, target=problem.target, engine=engine)
     return result.success, result.evaluations
 
-  keys = jax.random.key_data(_keys(TRIALS))
-  yield _batch(functools.partial(trial, "auto"), keys)
+  problem, keys = xor(hidden=6), jax.random.key_data(_keys(TRIALS))
+  yield _batch(functools.partial(trial, ENGINE.value), keys)
   yield _batch(
     functools.partial(trial, "vmap"), keys, 1000 if jax.default_backend() == "cpu" else None
   )

@@ -81,7 +81,16 @@ def _cpu_kernel(loop: Loop, batch: Batch, width: int | None, only_if_faster: boo
 def _gpu_kernel(loop: Loop, batch: Batch, width: int | None, only_if_faster: bool) -> gpu.Kernel:
   if only_if_faster:
     raise Unsupported('its GPU kernels run only when asked for, with engine="fused"')
-  return gpu.build(read_loop(loop, block_elements=2048), batch, width or 32)
+  program = read_loop(loop, block_elements=2048)
+  if width:
+    return gpu.build(program, batch, width)
+  kernel = gpu.build(program, batch, 32)
+  # A thread has 1 KiB of registers. What spills beyond them must stay in the first-level cache.
+  if kernel.workspace <= 2400 and program.work <= 30_000 and batch.size >= 1000:
+    return gpu.build(program, batch, 1)
+  # A large working set leaves room for few trials on a processor, so each needs more threads.
+  team = 256 if kernel.workspace > 2**16 else 128 if kernel.workspace > 2**14 else 32
+  return kernel if team == 32 else gpu.build(program, batch, team)
 
 
 _KERNELS: dict[str, Callable[..., cpu.Kernel | gpu.Kernel]] = {
