@@ -44,7 +44,9 @@ def strong_wolfe(decrease: Scalar = 1e-4, curvature: Scalar = 0.9) -> LineSearch
     other = select(better, select(turned, old, other), new)
 
     open_ended = other.step == jnp.inf
-    fraction = _cubic_minimum(best, other)
+    # At a kink the slope never flattens. Stepping over it teaches a method more than landing on it.
+    straight = (new.slope == old.slope) | (new.slope == search.memory.other.slope)
+    fraction = _next_fraction(best, other, straight)
     # Each miss from step 0 allows a bolder cut, so that a wild first step costs few evaluations.
     margin = jnp.where(better, 0.1, margin)
     fraction = jnp.where(jnp.isnan(fraction), 0.1, jnp.clip(fraction, margin, 0.9))
@@ -53,8 +55,6 @@ def strong_wolfe(decrease: Scalar = 1e-4, curvature: Scalar = 0.9) -> LineSearch
     margin = jnp.where(best.step == 0, jnp.maximum(0.1 * margin, 1e-3), margin)
 
     capped = open_ended & (best.step >= longest)
-    # At a kink the slope never flattens. Stepping over it teaches a method more than landing on it.
-    straight = (new.slope == old.slope) | (new.slope == search.memory.other.slope)
     kinked = (better & straight & (new.slope > 0)) | (jnp.abs(width) <= 1e-3 * best.step)
     done = (better & flat) | capped | kinked
     return Search(step, better, done, _Bracket(best, other, slope, longest, margin))
@@ -62,10 +62,12 @@ def strong_wolfe(decrease: Scalar = 1e-4, curvature: Scalar = 0.9) -> LineSearch
   return LineSearch(init, update)
 
 
-def _cubic_minimum(a: Sample, b: Sample) -> jax.Array:
-  """Where the cubic through two samples is least, as a fraction of the way from `a` to `b`."""
+def _next_fraction(a: Sample, b: Sample, straight: jax.Array) -> jax.Array:
+  """Of the way from `a` to `b`: the cubic's minimum, or just past where `straight` sides meet."""
   # In these units the slope at `a` is -1, so nothing below depends on the loss's scale.
   unit = -1 / a.slope
   gain, end_slope = (b.value - a.value) * unit / (b.step - a.step), b.slope * unit
   square, cube = 3 * gain + 2 - end_slope, end_slope - 1 - 2 * gain
-  return 1 / (square + jnp.sqrt(square**2 + 3 * cube))
+  past_kink = (end_slope - gain) / (1 + end_slope) * (1 + 0.5 / jnp.maximum(end_slope, 0.5))
+  cubic = 1 / (square + jnp.sqrt(square**2 + 3 * cube))
+  return jnp.where(straight & (end_slope >= 0), past_kink, cubic)

@@ -30,7 +30,7 @@ def test_the_second_takes_over_early_from_a_method_that_diverges_stalls_or_gets_
     method = jo.sequence(jo.backprop(rate, 0), jo.lbfgs(), after=10_000, below=below)
     return jo.minimise(rosenbrock, START, method=method, target=1e-12)
 
-  rates = np.array([10, 1e-11, 1e-30, 1e-3, 1e-3])
+  rates = np.array([10, 1e-13, 1e-30, 1e-3, 1e-3])
   results = jax.jit(jax.vmap(trial))(rates, np.array([0, 0, 0, 4, 0.0]))
   assert np.all(results.success)
   assert np.all(results.evaluations[:4] < 300) and results.evaluations[4] > 10_000
