@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from absl import app, flags
 from jax.flatten_util import ravel_pytree
 
 import jaxopt2 as jo
+from experiments.launching import launch
 from jaxopt2.studies.figures import new_figure, save_figure
 from jaxopt2.studies.statistics import ecdf
 from jaxopt2.studies.tables import markdown_table, percent
@@ -96,10 +96,8 @@ def cells(runs: Runs, paper: tuple[float, ...] | None = None) -> list[str]:
   return row
 
 
-def main(_: list[str]) -> None:
-  jax.config.update("jax_enable_x64", True)
-  options = flags.FLAGS
-  keys = jax.random.split(jax.random.key(options.seed), options.trials)
+def main(trials: int, key: jax.Array, out: Path) -> None:
+  keys = jax.random.split(key, trials)
   figure, panels = new_figure(1, 2, (10, 3.6), sharey=True)
   as_in_paper, level = [], []
   for (title, make), panel in zip(PROBLEMS.items(), panels, strict=True):
@@ -123,12 +121,9 @@ def main(_: list[str]) -> None:
   print(markdown_table([*header, "% within the paper's P"], as_in_paper))
   print("\nAll methods to the paper's E for LSFL:\n")
   print(markdown_table(header, level))
-  save_figure(figure, Path(options.out, "beigi-table.png"))
-  print(f"\nFigure: {Path(options.out, 'beigi-table.png')}")
+  save_figure(figure, Path(out, "beigi-table.png"))
+  print(f"\nFigure: {Path(out, 'beigi-table.png')}")
 
 
 if __name__ == "__main__":
-  flags.DEFINE_integer("trials", 10_000, "Starts for each row.", lower_bound=1)
-  flags.DEFINE_integer("seed", 0, "Decides the starts.", lower_bound=0)
-  flags.DEFINE_string("out", "results/beigi_table", "The folder for the figure.")
-  app.run(main)
+  launch(main, 10_000, "Starts for each row.")

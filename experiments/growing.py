@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from absl import app, flags
 
 import jaxopt2 as jo
+from experiments.launching import launch
 from jaxopt2.global_search import anneal, perturb, restart
 from jaxopt2.studies.figures import new_figure, save_figure
 from jaxopt2.studies.tables import markdown_table, percent, whole
@@ -56,10 +56,8 @@ def strategies(contest: Contest) -> dict[str, Trial]:
   }
 
 
-def main(_: list[str]) -> None:
-  jax.config.update("jax_enable_x64", True)
-  options = flags.FLAGS
-  keys = jax.random.split(jax.random.key(options.seed), options.trials)
+def main(trials: int, key: jax.Array, out: Path) -> None:
+  keys = jax.random.split(key, trials)
   figure, panels = new_figure(1, len(CONTESTS), (10, 4.6), sharey=True)
   for (title, contest), panel in zip(CONTESTS.items(), panels, strict=True):
     rows, budgets = [], contest.budgets
@@ -77,12 +75,9 @@ def main(_: list[str]) -> None:
     panel.set(title=title, xscale="log", xlabel="Budget, in evaluations")
     panel.legend(frameon=False, fontsize=8, loc="upper center", bbox_to_anchor=(0.5, -0.18))
   panels[0].set_ylabel("Share of starts solved")
-  save_figure(figure, Path(options.out, "growing.png"))
-  print(f"Figure: {Path(options.out, 'growing.png')}")
+  save_figure(figure, Path(out, "growing.png"))
+  print(f"Figure: {Path(out, 'growing.png')}")
 
 
 if __name__ == "__main__":
-  flags.DEFINE_integer("trials", 2_000, "Starts for each cell.", lower_bound=1)
-  flags.DEFINE_integer("seed", 0, "Decides the starts.", lower_bound=0)
-  flags.DEFINE_string("out", "results/growing", "The folder for the figure.")
-  app.run(main)
+  launch(main, 500, "Starts for each cell.")

@@ -38,7 +38,10 @@ class Staged:
   def _key(self) -> tuple[int, Hashable]:
     key: Hashable = (_fingerprint(self.jaxpr), self.out_tree)
     if any(eqn.primitive.name in _CUSTOM_DERIVATIVES for eqn in _unjitted_equations(self.jaxpr)):
-      key = (key, _fingerprint(_pullback(self.jaxpr)))
+      try:
+        key = (key, _fingerprint(_pullback(self.jaxpr)))
+      except Exception:  # Some output has no reverse derivative, so the rules cannot be compared.
+        key = object()
     return hash(key), key
 
   def __hash__(self) -> int:

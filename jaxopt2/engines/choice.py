@@ -62,13 +62,17 @@ def plan(loop: Loop, batch: Batch, engine: str, platform: str) -> Plan:
         message = f'The fused engine cannot run this: {error}. Use engine="auto".'
         raise Unsupported(message) from None
       reason = str(error)
+    except Exception as error:  # A fault in the compiler must not cost the user the result.
+      if name == "fused":
+        raise
+      reason = f"the fused engine failed with {error!r}"
   lanes = min(batch.size, width or _pool_lanes(loop, platform))
   return Plan(Choice("pool", f"{lanes} lanes" if lanes > 1 else "in turn", reason), lanes=lanes)
 
 
 def _cpu_kernel(loop: Loop, batch: Batch, width: int | None, only_if_faster: bool) -> cpu.Kernel:
   """The layout ignores the size of the batch, so that a trial's result does too."""
-  program = read_loop(loop, block_elements=512)
+  program = read_loop(loop, "cpu", block_elements=512)
   if only_if_faster and not batch.shape and program.work > 8e6:
     raise Unsupported("XLA's threads and matrix kernels run one solve of this size faster")
   lanes = native.vector_bytes() // program.float_bytes if batch.shape else 1
@@ -81,7 +85,7 @@ def _cpu_kernel(loop: Loop, batch: Batch, width: int | None, only_if_faster: boo
 def _gpu_kernel(loop: Loop, batch: Batch, width: int | None, only_if_faster: bool) -> gpu.Kernel:
   if only_if_faster:
     raise Unsupported('its GPU kernels run only when asked for, with engine="fused"')
-  program = read_loop(loop, block_elements=2048)
+  program = read_loop(loop, "cuda", block_elements=2048)
   if width:
     return gpu.build(program, batch, width)
   kernel = gpu.build(program, batch, 32)

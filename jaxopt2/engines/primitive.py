@@ -32,7 +32,7 @@ def run(
   """Steps `init()` until it is `done` and returns `finish` of it. Under `vmap`, `engine` does."""
   loop, operands, structure = trace_loop(init, step, done, finish)
   if any(part.jaxpr.effects for part in (loop.init, loop.step, loop.done, loop.finish)):
-    if engine == "fused":
+    if engine.startswith("fused"):
       raise ValueError(
         "The fused engine cannot run side effects such as callbacks, prints or collectives. "
         'Use engine="auto".'

@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import lax
 
 import jaxopt2 as jo
 from jaxopt2.problems import sincos, tan, xor
@@ -89,6 +90,7 @@ def test_vmap_without_jit_and_inside_scan():
 
 UNSUPPORTED = {
   "sort": lambda x: jnp.sum((jnp.sort(x) - jnp.arange(3)) ** 2),
+  "scatter": lambda x: jnp.sum((x - lax.stop_gradient(x).at[0].apply(lambda v: v)[0] * 0) ** 2),
   "complex": lambda x: jnp.sum(jnp.abs(x * 1j - 2j + 1) ** 2),
   "float16": lambda x: jnp.sum((x - 1) ** 2) + (x[0] > 9).astype("float16").astype(x.dtype),
   "random": lambda x: jnp.sum((x - jax.random.normal(jax.random.key(0), (3,))) ** 2),
@@ -119,6 +121,12 @@ def test_side_effects_run_in_plain_jax():
   assert jax.vmap(lambda x: jo.minimise(loss, x))(jnp.arange(3.0)).success.all()
   with pytest.raises(ValueError, match="side effects"):
     jo.minimise(loss, 1.0, engine="fused")
+
+
+def test_an_auxiliary_output_need_not_be_differentiable():
+  count = lambda x: lax.while_loop(lambda v: v > 1, lambda v: v / 2, x)
+  result = jo.minimise(lambda x: (jax.nn.relu(-x) + (x - 3) ** 2, count(x)), 0.5, has_aux=True)
+  chex.assert_trees_all_close(result.aux, 0.75)
 
 
 @pytest.mark.parametrize("engine", ["fast", "fused:3", "vmap:2", "pool:0", None])

@@ -177,7 +177,12 @@ def array_operations(a, v, i):
     "empty": (v[:0], jnp.sum(a[:, :0], 1), jnp.concatenate([v[:0], v]), jnp.pad(v[:0], 1)),
     "sums": (a.sum(), a.sum(0), a.mean(1), a.prod(0), a.max(1), a.min(), jnp.var(v)),
     "flags": ((a > 0).any(0), (a > -1).all(1), lax.reduce_xor(i, (0,)), a > v),
-    "positions": (a.argmax(1), a.argmin(0), v.argmax()),
+    "positions": (
+      a.argmax(1),
+      a.argmin(0),
+      v.argmax(),
+      lax.argmax(table[:, None] + v[0], 0, "int8"),
+    ),
     "running": (a.cumsum(1), lax.cumprod(a, 0, reverse=True), lax.cummax(v), lax.cummin(a, 1)),
     "dots": (
       a @ v,
@@ -265,6 +270,8 @@ def control_flow(v, n):
     lax.cond(v[0] > 0, jnp.sin, lambda x: x[::-1], v),
     lax.switch(n, [lambda: (v, v[0]), lambda: (2 * v, v[1]), lambda: (inner(v), v[0])]),
     lax.while_loop(lambda carry: carry[0] < n, double, (jnp.int32(0), v, -v)),
+    jax.vmap(inner)(v.reshape(3, 2)),
+    lax.platform_dependent(v, cpu=jnp.exp, cuda=jnp.exp, default=jnp.sin),
     lax.fori_loop(0, 5, lambda k, x: x.at[k].add(x[k + 1]), v),
     lax.scan(scanned, v[:2], v),
     lax.scan(scanned, v[:2], v, reverse=True),

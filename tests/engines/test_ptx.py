@@ -4,6 +4,7 @@ import shutil
 import subprocess
 
 import jax
+import jax.numpy as jnp
 import pytest
 
 import jaxopt2 as jo
@@ -42,3 +43,11 @@ def test_methods(name, tmp_path):
 def test_every_primitive(engine, dtype, tmp_path):
   trial = jax.vmap(as_trial(primitives.everything, engine))
   assemble(trial, primitives.array_inputs(dtype), tmp_path)
+
+
+def test_a_team_rounds_its_shared_sums_alike():
+  """Fusing a square into the exchange would give each thread its own rounding."""
+  trial = jax.vmap(as_trial(lambda x: jnp.sum((3 * x * x - x) ** 2), "fused:32"))
+  (plan,) = plans(trial, jnp.ones((8, 32), "float32"), platform="gpu")
+  _, _, exchanges = plan.kernel.ptx[1].partition("shfl.sync")
+  assert exchanges.count("add.rn.f32") == 5 and "fma" not in exchanges

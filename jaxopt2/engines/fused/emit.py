@@ -231,7 +231,8 @@ class Emitter:
         if op.name == "reduce":
           ((_, self.homes[out], _),) = self.layout.reduce(self._reduction(op))
         else:
-          self.homes[out] = self._compute(op, _origin(out))
+          with self.layout.single_numbers():
+            self.homes[out] = self._compute(op, _origin(out))
       return
     overwritable = {value for value, aligned in self.schedule.op_reads(op).items() if aligned}
     buffer, _ = self._choose_buffer(op, 0, frame, overwritable)

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import hashlib
-import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -111,11 +110,9 @@ def build(program: Program, batch: Batch, team: int) -> Kernel:
   parameters = [
     f"{queue.type} %unused",  # The queue as an input; it is the same memory as the output.
     *(f"{p.type} noalias readonly {p.text}" for p in inputs),
-    *(f"{p.type} noalias {p.text}" for p in (queue, *outputs)),
+    *map(str, (queue, *outputs)),  # Not noalias: a team's threads read what the others write.
   ]
   limits = f'"nvvm.maxntid"="{max(team, WARP)}"'
-  if os.environ.get("MINCTA") and team > 1:
-    limits += f' "nvvm.minctasm"="{int(os.environ["MINCTA"]) * WARP // max(team, WARP)}"'
   code.define("trials", f"ptx_kernel void @trials({', '.join(parameters)}) {limits}", "ret void")
   return Kernel(program, batch, team, str(code.module), layout.arena.size, shared)
 

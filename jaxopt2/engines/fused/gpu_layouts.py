@@ -1,5 +1,7 @@
 """The two ways to put a trial on a GPU: on one thread, or on a team that shares memory."""
 
+import collections
+import contextlib
 import math
 from collections.abc import Iterator
 
@@ -8,7 +10,7 @@ import numpy as np
 from jaxopt2.engines.fused.index import Index, Indices, unravel
 from jaxopt2.engines.fused.ir import I32, I64, Code, Num, Pointer
 from jaxopt2.engines.fused.layout import Layout, Reduction, Shape
-from jaxopt2.engines.fused.memory import Buffer
+from jaxopt2.engines.fused.memory import Buffer, stored_dtype
 
 WARP = 32
 
@@ -20,12 +22,17 @@ class ThreadLayout(Layout):
 
   def __init__(self, code: Code, unroll: int):
     super().__init__(code, Pointer("null"), 4, unroll)
+    self._spare: dict[tuple[int, np.dtype], list[Pointer]] = collections.defaultdict(list)
 
   def allocate(self, shape: Shape, dtype: np.dtype, varying: bool) -> Buffer:
-    buffer = super().allocate(shape, dtype, varying)  # The arena only counts the bytes.
-    element = self.code.module.type(np.dtype("i1") if dtype.kind == "b" else dtype)
-    buffer.pointer = self.code.alloca(element, math.prod(shape))
-    return buffer
+    count, stored = math.prod(shape), stored_dtype(dtype, varying)
+    if spare := self._spare[count, dtype]:
+      return Buffer(self.code, spare.pop(), shape, dtype)
+    self.arena.take(count * stored.itemsize)  # The arena only counts the bytes.
+    return Buffer(self.code, self.code.alloca(self.code.module.type(stored), count), shape, dtype)
+
+  def release(self, buffer: Buffer) -> None:
+    self._spare[math.prod(buffer.shape), buffer.dtype].append(buffer.pointer)
 
 
 class TeamLayout(Layout):
@@ -58,6 +65,10 @@ class TeamLayout(Layout):
       return super().arrange(shape)
     padded = (*shape[:-1], shape[-1] | 1)
     return tuple(math.prod(padded[axis + 1 :]) for axis in range(len(shape))), math.prod(padded)
+
+  def single_numbers(self) -> contextlib.AbstractContextManager[None]:
+    """A team that disagreed on one rounding could branch apart and wait for ever at a barrier."""
+    return self.code.as_written()
 
   def _barrier(self) -> None:
     if self.size > WARP:
@@ -106,8 +117,9 @@ class TeamLayout(Layout):
         part = sums[number % len(sums)]
         part.set(job.combine(part.get(), job.term(at, unravel(k, job.extent))))
       value = job.combine(sums[0].get(), sums[1].get()) if len(sums) > 1 else sums[0].get()
-      for level in range(group.bit_length() - 1):
-        value = job.combine(value, self._exchange(value, 1 << level))
+      with self.single_numbers():
+        for level in range(group.bit_length() - 1):
+          value = job.combine(value, self._exchange(value, 1 << level))
       return value
 
     if results == 1:

@@ -62,8 +62,8 @@ def value_like(typed: Any) -> Value:
 class Builder:
   """Appends operations to the region being built. `rewrites` expands primitives by name."""
 
-  def __init__(self, rewrites: Mapping[str, Callable[..., Sequence[Value]]]):
-    self._rewrites = rewrites
+  def __init__(self, rewrites: Mapping[str, Callable[..., Sequence[Value]]], platform: str):
+    self._rewrites, self.platform = rewrites, platform
     self._ops: list[Op] = []
     self._known: dict[Hashable, Value] = {}
     self._constants: dict[Hashable, Value] = {}
@@ -83,7 +83,7 @@ class Builder:
   def constant(self, array: Any, dtype: Any) -> Value:
     if jax.dtypes.issubdtype(dtype, jax.dtypes.extended) or isinstance(array, jax.core.Tracer):
       raise Unsupported(f"a constant of type {dtype} is not supported")
-    array = np.asarray(array, dtype)
+    array = np.asarray(array).astype(dtype)
     key = array.shape, array.dtype, array.tobytes()
     return self._constants.setdefault(key, Value(array.shape, array.dtype, constant=array))
 
@@ -197,9 +197,7 @@ class Builder:
     return self.loop([zero, *initial], test, advance, trips)[1:] if trips else list(initial)
 
   def full(self, like: Value, number: Any) -> Value:
-    return self.spread(
-      self.constant(np.array(number).astype(like.dtype), like.dtype), like.shape, ()
-    )
+    return self.spread(self.constant(np.array(number), like.dtype), like.shape, ())
 
   def unset(self, like: Value) -> Value:
     """An array that will be overwritten before it is read."""

@@ -281,6 +281,13 @@ class Code:
     return variable
 
   @contextlib.contextmanager
+  def as_written(self) -> Iterator[None]:
+    """No product written inside is fused with a sum, so every rounding is fixed."""
+    flags, self.float_flags = self.float_flags, ""
+    yield
+    self.float_flags = flags
+
+  @contextlib.contextmanager
   def pinned(self) -> Iterator[None]:
     """Nothing written inside moves above this point."""
     floor, self._floor = self._floor, len(self._scopes) - 1

@@ -4,6 +4,7 @@
 overrides it to share the elements among threads.
 """
 
+import contextlib
 import dataclasses
 import itertools
 import math
@@ -55,6 +56,10 @@ class Layout:
 
   def release(self, buffer: Buffer) -> None:
     self.arena.release(self._starts.pop(buffer))
+
+  def single_numbers(self) -> contextlib.AbstractContextManager[None]:
+    """The context in which to compute a value of size one."""
+    return contextlib.nullcontext()
 
   def steps(self, start: Index, stop: Index | int, size: int) -> Iterator[Index]:
     """Counts in order, on every thread that gets here. `size` bounds the count."""

@@ -57,9 +57,9 @@ class Program:
 
 
 @functools.lru_cache(maxsize=32)
-def read_loop(loop: Loop, block_elements: int) -> Program:
+def read_loop(loop: Loop, platform: str, block_elements: int) -> Program:
   """Raises `Unsupported`, naming the cause, if `loop` cannot be compiled. See `tiling.tile`."""
-  graph = Builder(REWRITES)
+  graph = Builder(REWRITES, platform)
   operands, state = [*map(value_like, loop.operands)], [*map(value_like, loop.state)]
 
   def read(part: Part, params: list[Value]) -> Region:
@@ -85,7 +85,8 @@ def read_loop(loop: Loop, block_elements: int) -> Program:
 
 def _check(op: Op) -> None:
   reduces = op.name == "reduce" and "combine" in op.params  # Not JAX's general `reduce`.
-  applies = op.name == "scatter" and getattr(op.params["update_jaxpr"], "eqns", None)
+  update = op.params.get("update_jaxpr") if op.name == "scatter" else None
+  applies = update is not None and update.outvars[0] is not update.invars[-1]  # `.at[].apply`.
   reshapes = op.name == "bitcast_convert_type" and op.inputs[0].shape != op.outputs[0].shape
   if (op.name not in _OPERATIONS and not reduces) or applies or reshapes:
     raise Unsupported(f"the primitive {op.name} is not supported")

@@ -75,6 +75,8 @@ def _tile(graph: Builder, inputs: Values, types: Values, params: Params) -> Valu
 def _dot(graph: Builder, inputs: Values, types: Values, params: Params) -> Values:
   """Lines both operands up on the axes (batch, left, right, contracted), multiplies and sums."""
   (out,), (contracted, batch) = types, params["dimension_numbers"]
+  if inputs[0].dtype.kind == "f" != out.dtype.kind:
+    raise Unsupported(f"a dot product of floats that gives {out.dtype} is not supported")
   rank = len(out.shape)
   shape = [*out.shape, *(inputs[0].shape[axis] for axis in contracted[0])]
   factors, next_free = [], len(batch[0])
@@ -112,7 +114,7 @@ def _position_of(extreme: Callable[..., Any]) -> Rewrite:
   def find(x: Any, axis: int, dtype: Any) -> Any:
     found = (x == extreme(x, axis=axis, keepdims=True)) | (x != x)
     positions = lax.broadcasted_iota(dtype, x.shape, axis)
-    return jnp.min(jnp.where(found, positions, x.shape[axis]), axis=axis)
+    return jnp.min(jnp.where(found, positions, x.shape[axis] - 1), axis=axis)
 
   return lambda graph, inputs, types, params: graph.trace(
     functools.partial(find, axis=params["axes"][0], dtype=types[0].dtype), inputs
@@ -132,19 +134,32 @@ def _zeros(graph: Builder, inputs: Values, types: Values, params: Params) -> Val
 
 def _cond(graph: Builder, inputs: Values, types: Values, params: Params) -> Values:
   (index, *operands), branches = inputs, params["branches"]
-  if platforms := params.get("branches_platforms"):  # Every platform's branch computes the same.
-    return graph.inline(branches[platforms.index(None) if None in platforms else 0], operands)
+  if choices := params.get("branches_platforms"):  # The default, None, comes last.
+    for branch, platforms in zip(branches, choices, strict=True):
+      if platforms is None or graph.platform in platforms:
+        return graph.inline(branch, operands)
+    raise Unsupported(f"lax.platform_dependent has no branch for {graph.platform}")
   regions = [graph.region((), functools.partial(graph.inline, b, operands)) for b in branches]
   return graph.cond(index, regions)
 
 
 def _while(graph: Builder, inputs: Values, types: Values, params: Params) -> Values:
   first, last = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
-  return graph.loop(
-    inputs[last:],
-    lambda carried: graph.inline(params["cond_jaxpr"], inputs[:first] + carried),
-    lambda carried: graph.inline(params["body_jaxpr"], inputs[first:last] + carried),
-  )
+  test = lambda carried: graph.inline(params["cond_jaxpr"], inputs[:first] + carried)
+  body = lambda carried: graph.inline(params["body_jaxpr"], inputs[first:last] + carried)
+  axes = range(len(params["cond_jaxpr"].out_avals[0].shape))
+  if not axes:
+    return graph.loop(inputs[last:], test, body)
+
+  # After a vmap inside the objective the test is an array, and each row stops in its own time.
+  def advance_rows(carried: Values) -> Values:
+    (going,) = test(carried)
+    return [
+      graph.op("select_n", [graph.spread(going, old.shape, axes), old, new], old.shape, old.dtype)
+      for old, new in zip(carried, body(carried), strict=True)
+    ]
+
+  return graph.loop(inputs[last:], lambda c: [graph.reduce(test(c)[0], "or", axes)], advance_rows)
 
 
 def _scan(graph: Builder, inputs: Values, types: Values, params: Params) -> Values:
