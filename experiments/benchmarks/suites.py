@@ -99,8 +99,8 @@ def fits(make: Callable[[], workloads.Fit]) -> Contenders:
   on_cpu = jax.default_backend() == "cpu"
   starts, data = jax.jit(jax.vmap(simulate))(_keys(TRIALS if on_cpu else 1_000_000))
 
-  def ours(fit: Any) -> tuple[jax.Array, jax.Array]:
-    result = jo.least_squares(residuals, fit[0], args=(fit[1],), bounds=bounds, engine=ENGINE.value)
+  def ours(fit: Any, engine: str = ENGINE.value) -> tuple[jax.Array, jax.Array]:
+    result = jo.least_squares(residuals, fit[0], args=(fit[1],), bounds=bounds, engine=engine)
     return result.value, result.evaluations
 
   solves = {
@@ -108,7 +108,8 @@ def fits(make: Callable[[], workloads.Fit]) -> Contenders:
     for name in ("Cholesky", "QR")
   }
   values = [
-    jax.jit(jax.vmap(f))((starts, data))[0] for f in (ours, solves["optimistix LM (Cholesky)"])
+    jax.jit(jax.vmap(f))((starts, data))[0]
+    for f in (functools.partial(ours, engine="pool"), solves["optimistix LM (Cholesky)"])
   ]
   inputs = (starts, data), jnp.fmin(*values) * (1 + jnp.finfo(starts.dtype).eps ** 0.5)
   judged = lambda solve: lambda fit: _judged(solve, fit[1])(fit[0])

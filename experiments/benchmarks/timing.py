@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-_SECONDS = 1.5  # Timing goes on for about this long.
+_SECONDS = 0.7  # Timing goes on for about this long.
 
 
 class Contender(NamedTuple):
@@ -48,6 +48,7 @@ def measure(contender: Contender, alone: Callable[[], contextlib.AbstractContext
   host = jax.device_get(inputs)
   chunks = [jax.device_put(jax.tree.map(lambda x, i=i: x[part(i)], host)) for i in starts]
 
+  jax.clear_caches()  # So that the compile time includes tracing.
   began, memory = time.perf_counter(), float("nan")
   if call == "eager":
     jax.block_until_ready(run(chunks[0]))
