@@ -1,6 +1,7 @@
 """Turns a closure into a pure, hashable function of the arrays it closes over."""
 
 import functools
+import os
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
@@ -37,7 +38,8 @@ class Staged:
   @functools.cached_property
   def _key(self) -> tuple[int, Hashable]:
     key: Hashable = (_fingerprint(self.jaxpr), self.out_tree)
-    if any(eqn.primitive.name in _CUSTOM_DERIVATIVES for eqn in _unjitted_equations(self.jaxpr)):
+    custom = (e for e in _unjitted_equations(self.jaxpr) if e.primitive.name in _CUSTOM_DERIVATIVES)
+    if not all(map(_library_rule, custom)):
       try:
         key = (key, _fingerprint(_pullback(self.jaxpr)))
       except Exception:  # Some output has no reverse derivative, so the rules cannot be compared.
@@ -68,6 +70,15 @@ def stage(function: Callable[..., Any], *args: Any) -> tuple[Staged, list[Any]]:
 
 
 _CUSTOM_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call")
+
+
+def _library_rule(eqn: core.JaxprEqn) -> str | None:
+  """Where JAX's own derivative rule is defined, which identifies it; None for anyone else's."""
+  rule = eqn.params.get("jvp_jaxpr_fun")
+  source = rule and rule.debug_info.func_filename or ""
+  # That module holds only the wrapper of `defjvps`, whose rules may be anyone's.
+  known = source.startswith(jax.__path__[0] + os.sep) and "custom_derivatives" not in source
+  return rule.debug_info.func_src_info if rule and known else None
 
 
 def _uses(jaxpr: core.Jaxpr, primitive: str) -> bool:
@@ -130,7 +141,7 @@ def _jaxpr_fingerprint(jaxpr: core.Jaxpr) -> Hashable:
     if eqn.primitive.name == "jit":
       params = _Same(eqn.params["jaxpr"])  # JAX caches these traces itself.
     elif eqn.primitive.name in _CUSTOM_DERIVATIVES:
-      params = _fingerprint(eqn.params["call_jaxpr"])
+      params = _fingerprint(eqn.params["call_jaxpr"]), _library_rule(eqn)
     else:
       params = _fingerprint(list(eqn.params.items()))
     steps.append((eqn.primitive, params, tuple(map(atom, eqn.invars))))

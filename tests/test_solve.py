@@ -168,3 +168,16 @@ def test_bounds_agree_with_scipy(size):
     )
     assert results.success[i] and results.value[i] <= peer.fun * (1 + 1e-12)
     np.testing.assert_allclose(results.params[i], peer.x, atol=1e-5)
+
+
+def test_objectives_that_differ_only_in_a_derivative_rule_are_not_confused():
+  def with_rule(sign, through_defjvps):
+    square = jax.custom_jvp(jnp.square)
+    if through_defjvps:
+      square.defjvps(lambda tangent, value, x: sign * 2 * x * tangent)
+    else:
+      square.defjvp(lambda x, t: (x[0] ** 2, sign * 2 * x[0] * t[0]))
+    return jo.minimise(square, 1.0, method=jo.backprop(0.25, 0.0), max_evaluations=2).params
+
+  for through_defjvps in (False, True):
+    assert (with_rule(1, through_defjvps), with_rule(-1, through_defjvps)) == (0.5, 1.0)
