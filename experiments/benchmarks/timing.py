@@ -59,6 +59,7 @@ def measure(contender: Contender, alone: Callable[[], contextlib.AbstractContext
   compile_seconds = time.perf_counter() - began
 
   best: dict[int, tuple[float, Any]] = {}  # Each chunk's least time, and its results.
+  first_call = 0.0
   with alone():
     began = time.perf_counter()
     for number in range(10 * len(chunks)):
@@ -66,9 +67,12 @@ def measure(contender: Contender, alone: Callable[[], contextlib.AbstractContext
       before = time.perf_counter()
       results = jax.block_until_ready(run(chunks[index]))
       seconds = time.perf_counter() - before
+      first_call = seconds if number == 0 else first_call
       best[index] = min(seconds, best.get(index, (np.inf,))[0]), results
-      if time.perf_counter() - began > _SECONDS and (number % 2 or seconds > _SECONDS):
+      if time.perf_counter() - began > _SECONDS and (number % 2 or seconds > 5 * _SECONDS):
         break
+  if call != "eager" and jax.default_backend() == "gpu":  # The driver compiles PTX on first use.
+    compile_seconds += first_call - best[0][0]
   success, evaluations = np.hstack(
     [np.reshape(jax.device_get(r), (2, -1)) for _, r in best.values()]
   )

@@ -83,18 +83,21 @@ def _cpu_kernel(loop: Loop, batch: Batch, width: int | None, only_if_faster: boo
 
 
 def _gpu_kernel(loop: Loop, batch: Batch, width: int | None, only_if_faster: bool) -> gpu.Kernel:
-  if only_if_faster:
-    raise Unsupported('its GPU kernels run only when asked for, with engine="fused"')
   program = read_loop(loop, "cuda", block_elements=2048)
-  if width:
-    return gpu.build(program, batch, width)
-  kernel = gpu.build(program, batch, 32)
+  if only_if_faster and program.work > 1e7:
+    raise Unsupported("XLA's matrix kernels run a step of this size faster")
+  kernel = gpu.build(program, batch, width or 32)
+  team = width or _team(kernel.workspace, batch.size)
+  return kernel if team == kernel.team else gpu.build(program, batch, team)
+
+
+def _team(workspace: int, trials: int) -> int:
+  """Threads for each trial: as few as keep a processor busy when memory limits its trials."""
+  if trials < 1000:  # The card has threads to spare, so only a step's latency counts.
+    return 32 if workspace <= 2**14 else 256
   # A thread has 1 KiB of registers. What spills beyond them must stay in the first-level cache.
-  if kernel.workspace <= 2400 and program.work <= 30_000 and batch.size >= 1000:
-    return gpu.build(program, batch, 1)
-  # A large working set leaves room for few trials on a processor, so each needs more threads.
-  team = 256 if kernel.workspace > 2**16 else 128 if kernel.workspace > 2**14 else 32
-  return kernel if team == 32 else gpu.build(program, batch, team)
+  limits = {1: 1800, 4: 2400, 8: 5600, 32: 2**15, 128: 2**16}
+  return next((team for team, limit in limits.items() if workspace <= limit), 256)
 
 
 _KERNELS: dict[str, Callable[..., cpu.Kernel | gpu.Kernel]] = {
