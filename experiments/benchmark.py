@@ -18,7 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 from absl import app, flags
 
-from experiments.benchmarks.suites import ENGINE, SUITES
+from experiments.benchmarks.suites import SUITES
 from experiments.benchmarks.timing import Timing, measure
 from jaxopt2.studies.tables import count, markdown_table
 
@@ -51,7 +51,6 @@ def _launch(suite: str, case: str, dtype: str, lock: str) -> list[Timing]:
     "experiments.benchmark",
     f"--child={suite},{case},{dtype},{lock}",
   ]
-  command.append(f"--engine={ENGINE.value}")
   if jax.default_backend() == "cpu" and suite != "cores":
     command = ["taskset", "--cpu-list", str(max(os.sched_getaffinity(0))), *command]
   try:

@@ -8,7 +8,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import optax
-from absl import flags
 from jax import lax
 
 import jaxopt2 as jo
@@ -16,7 +15,6 @@ from experiments.benchmarks import peers, workloads
 from experiments.benchmarks.timing import Contender
 from jaxopt2.problems import sincos, tan, xor
 
-ENGINE = flags.DEFINE_string("engine", "auto", "The engine to time.")
 BUDGET = 2_000
 TRIALS = 10_000
 Contenders = Iterator[Contender]
@@ -37,11 +35,7 @@ def _size(starts: Any) -> int:
 
 def _ours(problem: jo.Problem, **options: Any) -> Callable[[Any], Any]:
   def trial(start: Any) -> Any:
-    settings = {
-      "target": problem.target,
-      "max_evaluations": BUDGET,
-      "engine": ENGINE.value,
-    } | options
+    settings = {"target": problem.target, "max_evaluations": BUDGET} | options
     result = jo.minimise(problem.loss, start, **settings)
     return result.success, result.evaluations
 
@@ -99,7 +93,7 @@ def fits(make: Callable[[], workloads.Fit]) -> Contenders:
   on_cpu = jax.default_backend() == "cpu"
   starts, data = jax.jit(jax.vmap(simulate))(_keys(TRIALS if on_cpu else 1_000_000))
 
-  def ours(fit: Any, engine: str = ENGINE.value) -> tuple[jax.Array, jax.Array]:
+  def ours(fit: Any, engine: str = "auto") -> tuple[jax.Array, jax.Array]:
     result = jo.least_squares(residuals, fit[0], args=(fit[1],), bounds=bounds, engine=engine)
     return result.value, result.evaluations
 
@@ -136,7 +130,7 @@ def growing() -> Contenders:
     return result.success, result.evaluations
 
   problem, keys = xor(hidden=6), jax.random.key_data(_keys(TRIALS))
-  yield _batch(functools.partial(trial, ENGINE.value), keys)
+  yield _batch(functools.partial(trial, "auto"), keys)
   yield _batch(
     functools.partial(trial, "vmap"), keys, 1000 if jax.default_backend() == "cpu" else None
   )
