@@ -35,7 +35,7 @@ def _size(starts: Any) -> int:
 
 def _ours(problem: jo.Problem, **options: Any) -> Callable[[Any], Any]:
   def trial(start: Any) -> Any:
-    settings = {"target": problem.target, "max_evaluations": BUDGET} | options
+    settings: Any = {"target": problem.target, "max_evaluations": BUDGET} | options
     result = jo.minimise(problem.loss, start, **settings)
     return result.success, result.evaluations
 

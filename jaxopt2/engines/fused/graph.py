@@ -109,7 +109,7 @@ class Builder:
     for var, const in zip(jaxpr.constvars, consts, strict=True):
       values[var] = self.constant(const, var.aval.dtype)
     read: Any = lambda v: (
-      self.constant(v.val, v.aval.dtype) if isinstance(v, core.Literal) else values[v]
+      self.constant(v.val, value_like(v.aval).dtype) if isinstance(v, core.Literal) else values[v]
     )
     for eqn in jaxpr.eqns:
       name, inputs = eqn.primitive.name, [read(v) for v in eqn.invars]

@@ -44,7 +44,8 @@ def _input_axes(op: Op, axis: int) -> Axes | None:
     return [next((a for a in same_length if op.params["axes"][a] == axis), None)]
   if op.name == "reshape":
     before = math.prod(shape[:axis])
-    return next(([a] for a in same_length if math.prod(x.shape[:a]) == before), None)
+    matching: Axes = [a for a in same_length if math.prod(x.shape[:a]) == before]
+    return matching[:1] or None
   if op.name == "slice" and axis in same_length and op.params["strides"][axis] == 1:
     return [axis]
   if op.name == "pad" and not any(op.params["padding_config"][axis]):
