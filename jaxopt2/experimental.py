@@ -2,6 +2,7 @@
 
 from jax._src.config import _check_vma as check_varying_axes
 from jax._src.dispatch import prim_requires_devices_during_lowering
+from jax.experimental import multihost_utils
 from jax.experimental.custom_partitioning import ArrayMapping, SdyShardingRule, custom_partitioning
 
 __all__ = [
@@ -9,5 +10,6 @@ __all__ = [
   "SdyShardingRule",
   "check_varying_axes",
   "custom_partitioning",
+  "multihost_utils",
   "prim_requires_devices_during_lowering",
 ]

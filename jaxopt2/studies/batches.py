@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxopt2.engines import explain
+from jaxopt2.experimental import multihost_utils
 from jaxopt2.studies.programs import Plan, Program
 
 # For each device, the most slots in a call, and the most work in one evaluation of them all.

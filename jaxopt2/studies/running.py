@@ -14,8 +14,8 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental import multihost_utils
 
+from jaxopt2.experimental import multihost_utils
 from jaxopt2.studies import manifest, programs, storage, summaries
 from jaxopt2.studies.batches import Runner, agree
 from jaxopt2.studies.files import safe_name, write_text
