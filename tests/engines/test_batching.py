@@ -93,7 +93,7 @@ UNSUPPORTED = {
   "scatter": lambda x: jnp.sum((x - lax.stop_gradient(x).at[0].apply(lambda v: v)[0] * 0) ** 2),
   "complex": lambda x: jnp.sum(jnp.abs(x * 1j - 2j + 1) ** 2),
   "float16": lambda x: jnp.sum((x - 1) ** 2) + (x[0] > 9).astype("float16").astype(x.dtype),
-  "random": lambda x: jnp.sum((x - jax.random.normal(jax.random.key(0), (3,))) ** 2),
+  "key": lambda x: jnp.sum((x - jax.random.normal(jax.random.key(0), (3,))) ** 2),
 }
 
 
