@@ -10,7 +10,7 @@ from jax import lax
 from jaxopt2 import engines, stopping, verdict
 from jaxopt2.methods.base import Method, Point, State, like, pressed, rise
 from jaxopt2.result import Result, Status
-from jaxopt2.trees import select, zeros_like
+from jaxopt2.trees import jaxopt2_unread, select, zeros_like
 
 # While a run goes on, its status says what the next evaluation is for.
 _STEP, _START, _PROBE = 0, -1, -2
@@ -61,7 +61,7 @@ def drive(
 
   def examine(x: jax.Array) -> Point:
     point = evaluate(x)
-    finite = jnp.isfinite(point.value) & jnp.all(jnp.isfinite(point.grad) & jnp.isfinite(x))
+    finite = jnp.isfinite(point.value + (0 * point.grad) @ x)  # 0 times infinity is NaN.
     point = point._replace(value=jnp.where(finite, point.value, jnp.inf))
     if goal.bounds is not None:
       held = jnp.logical_or(*pressed(x, point.grad, goal.bounds))
@@ -70,7 +70,7 @@ def drive(
 
   def init() -> tuple[_Run, _Records]:
     point = zeros_like(jax.eval_shape(examine, start))
-    state = zeros_like(jax.eval_shape(method.init, point))._replace(trial=start)
+    state = _disposable(zeros_like(jax.eval_shape(method.init, point)))._replace(trial=start)
     zero, unset = jnp.int32(0), [jnp.zeros_like(point.value)] * len(stopping.Progress._fields)
     progress = stopping.restarted(stopping.Progress(*unset), zero, zero)
     history = None if goal.checkpoints is None else jnp.zeros(goal.checkpoints.shape, start.dtype)
@@ -163,7 +163,8 @@ def drive(
     point = examine(confine(run.state.trial))
     starting, probing = run.status == _START, run.status == _PROBE
     run = run._replace(evaluations=run.evaluations + 1)
-    run = _when(run.status == _STEP, lambda r: r._replace(state=method.update(r.state, point)), run)
+    update, skip = lambda: method.update(run.state, point), lambda: _disposable(run.state)
+    run = run._replace(state=lax.cond(run.status == _STEP, update, skip))
     run = _when(starting, lambda r: r._replace(state=begin(r, point)), run)
     run = _when((run.state.accepted | starting) & ~probing, lambda r: accept(r, starting), run)
     run = review(run)
@@ -196,6 +197,12 @@ def drive(
 
 def _when(condition: jax.Array, change: Callable[[_Run], _Run], run: _Run) -> _Run:
   return lax.cond(condition, lambda: change(run), lambda: run)
+
+
+def _disposable(state: State) -> State:
+  """For a step that starts or probes: it names the next trial itself, and uses no old memory."""
+  trial, memory = jaxopt2_unread((state.trial, state.memory))
+  return state._replace(trial=trial, memory=memory)
 
 
 def _first_of(*cases: tuple[Any, int], otherwise: Any) -> jax.Array:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from jaxopt2.methods.base import Point, Scalar, check_range, like
 from jaxopt2.trees import epsilon
@@ -159,16 +160,20 @@ def judge_window(
   """At the end of a window, whether the run is hopeless. `gap` is the way left to the target."""
   shortest = (10 + min(size, 50)) * jnp.where(progress.went_uphill, 25, 1).astype(jnp.int32)
   over = iterations - progress.window_start >= jnp.maximum(shortest, iterations >> 2)
-  rate = progress.window_gain / (evaluations - progress.window_evaluations).astype(gap.dtype)
-  give_up = like(stopping.give_up, gap)
-  too_slow = (rate * remaining.astype(gap.dtype) <= give_up * gap) & (give_up > 0)
-  hopeless = over & too_slow & (rate <= progress.last_window_rate)  # Leaving a plateau speeds up.
-  progress = progress._replace(
-    since_restart=jnp.where(hopeless, 0, progress.since_restart),  # It earns no further restart.
-    window_start=jnp.where(over, iterations, progress.window_start),
-    window_evaluations=jnp.where(over, evaluations, progress.window_evaluations),
-    window_gain=jnp.where(over, 0, progress.window_gain),
-    last_window_rate=jnp.where(over, rate, progress.last_window_rate),
-    went_uphill=progress.went_uphill & ~over,
-  )
-  return progress, hopeless
+
+  def close_window() -> tuple[Progress, jax.Array]:
+    rate = progress.window_gain / (evaluations - progress.window_evaluations).astype(gap.dtype)
+    give_up = like(stopping.give_up, gap)
+    too_slow = (rate * remaining.astype(gap.dtype) <= give_up * gap) & (give_up > 0)
+    hopeless = too_slow & (rate <= progress.last_window_rate)  # Leaving a plateau speeds up.
+    closed = progress._replace(
+      since_restart=jnp.where(hopeless, 0, progress.since_restart),  # It earns no further restart.
+      window_start=iterations,
+      window_evaluations=evaluations,
+      window_gain=jnp.zeros_like(rate),
+      last_window_rate=rate,
+      went_uphill=jnp.bool_(False),
+    )
+    return closed, hopeless
+
+  return lax.cond(over, close_window, lambda: (progress, jnp.bool_(False)))

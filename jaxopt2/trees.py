@@ -17,6 +17,15 @@ def zeros_like(shapes: Tree) -> Tree:
   return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
 
 
+@jax.jit
+def jaxopt2_unread(tree: Tree) -> Tree:
+  """Promises that `tree` is replaced before it is read, so the fused engine need not keep it.
+
+  The compiler knows this function by name.
+  """
+  return jax.tree.map(jnp.copy, tree)  # Or JAX would route the arrays around the call.
+
+
 def full_precision() -> Any:
   """A context in which matrix products lose no digits: TF32's noise would defeat any line search.
 

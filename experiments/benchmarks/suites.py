@@ -11,7 +11,7 @@ import optax
 from jax import lax
 
 import jaxopt2 as jo
-from experiments.benchmarks import peers, workloads
+from experiments.benchmarks import held_out, peers, workloads
 from experiments.benchmarks.timing import Contender
 from jaxopt2.problems import sincos, tan, xor
 
@@ -182,6 +182,7 @@ SUITES: dict[str, dict[str, Callable[[], Contenders]]] = {
   "paper": {name: _case(restarts, make, method="bfgs") for name, make in _PAPER.items()},
   "million": {"xor": _case(restarts, xor, 1_000_000, "bfgs")},
   "unseen": {name: _case(restarts, make) for name, make in _SMALL.items()},
+  "held_out": {make.__name__: _case(restarts, make) for make in held_out.HELD_OUT},
   "large": {name: _case(restarts, *work) for name, work in workloads.LARGE.items()},
   "fits": {f.__name__: _case(fits, f) for f in (workloads.gaussian_spot, workloads.bounded_decay)},
   "jit": {name: _case(one_solve, make, "jit") for name, make in _ALL.items()},

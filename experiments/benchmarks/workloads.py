@@ -20,11 +20,11 @@ Array = jax.Array
 _rng = np.random.default_rng
 
 
-def _normal(*shape: int, scale: float = 1.0) -> Callable[[Array], Array]:
+def normal(*shape: int, scale: float = 1.0) -> Callable[[Array], Array]:
   return lambda key: scale * jax.random.normal(key, shape)
 
 
-def _simulated(loss: Callable[[Any], Array], truth: Any, init: Callable[[Array], Any]) -> Problem:
+def simulated(loss: Callable[[Any], Array], truth: Any, init: Callable[[Array], Any]) -> Problem:
   return Problem(loss, init, float(jax.jit(loss)(truth)))
 
 
@@ -59,8 +59,8 @@ def mixture() -> Problem:
 
   truth = {"mean": means, "log_width": np.log(widths), "weight": np.zeros(3)}
   zeros = np.zeros(3)
-  return _simulated(
-    loss, truth, lambda k: {"mean": _normal(3, scale=2)(k), "log_width": zeros, "weight": zeros}
+  return simulated(
+    loss, truth, lambda k: {"mean": normal(3, scale=2)(k), "log_width": zeros, "weight": zeros}
   )
 
 
@@ -74,7 +74,7 @@ def lennard_jones() -> Problem:
     attraction = _squared_distances(atoms) ** -3
     return 4 * jnp.sum(attraction**2 - attraction)
 
-  return Problem(energy, _normal(7, 3, scale=0.7), -15.5)  # The four compact clusters lie below.
+  return Problem(energy, normal(7, 3, scale=0.7), -15.5)  # The four compact clusters lie below.
 
 
 def thomson(charges: int = 60) -> Problem:
@@ -82,7 +82,7 @@ def thomson(charges: int = 60) -> Problem:
     on_sphere = points / jnp.linalg.norm(points, axis=1, keepdims=True)
     return jnp.sum(lax.rsqrt(_squared_distances(on_sphere)))
 
-  return Problem(energy, _normal(charges, 3), 1544.5)
+  return Problem(energy, normal(charges, 3), 1544.5)
 
 
 def predator_prey() -> Problem:
@@ -99,7 +99,7 @@ def predator_prey() -> Problem:
   truth = np.log([1.1, 0.6, 0.9, 0.5])
   seen = np.asarray(jax.jit(trajectory)(truth)) + _rng(2).normal(0, 0.05, (50, 2))
   loss = lambda log_rates: jnp.mean((trajectory(log_rates) - seen) ** 2)
-  return _simulated(loss, truth, _normal(4, scale=0.3))
+  return simulated(loss, truth, normal(4, scale=0.3))
 
 
 def logistic(samples: int = 100, features: int = 20) -> Problem:
@@ -108,7 +108,7 @@ def logistic(samples: int = 100, features: int = 20) -> Problem:
   x *= np.geomspace(0.3, 3, features)
   signs = np.where(rng.logistic(x @ truth) > 0, 1.0, -1.0)
   loss = lambda w: jnp.mean(jax.nn.softplus(-signs * (x @ w))) + 1e-4 * w @ w
-  return _simulated(loss, truth, _normal(features))
+  return simulated(loss, truth, normal(features))
 
 
 def negative_binomial() -> Problem:
@@ -122,7 +122,7 @@ def negative_binomial() -> Problem:
     spread = (counts + shape) * jnp.logaddexp(log_mean, p[4])
     return -jnp.mean(normaliser + counts * log_mean + shape * p[4] - spread)
 
-  return _simulated(loss, truth, _normal(5))
+  return simulated(loss, truth, normal(5))
 
 
 def damped_wave() -> Problem:
@@ -130,26 +130,26 @@ def damped_wave() -> Problem:
   model = lambda p: p[0] * jnp.exp(-p[1] * t) * jnp.sin(p[2] * t + p[3])
   seen = np.asarray(model(truth)) + _rng(5).normal(0, 0.05, 64)
   loss = lambda p: jnp.sum(jnp.sqrt(1 + 100 * (model(p) - seen) ** 2))
-  return _simulated(loss, truth, lambda key: jax.random.uniform(key, (4,), maxval=3))
+  return simulated(loss, truth, lambda key: jax.random.uniform(key, (4,), maxval=3))
 
 
 def factorisation() -> Problem:
   rng = _rng(6)
   matrix, known = rng.normal(size=(10, 2)) @ rng.normal(size=(2, 8)), rng.random((10, 8)) < 0.8
   loss = lambda f: jnp.sum(jnp.where(known, f[0] @ f[1].T - matrix, 0) ** 2)
-  return Problem(loss, lambda key: tuple(jnp.split(_normal(18, 2)(key), [10])), 1e-4)
+  return Problem(loss, lambda key: tuple(jnp.split(normal(18, 2)(key), [10])), 1e-4)
 
 
 def himmelblau() -> Problem:
   loss = lambda x: (x[0] ** 2 + x[1] - 11) ** 2 + (x[0] + x[1] ** 2 - 7) ** 2
-  return Problem(loss, _normal(2, scale=3), 1e-8)
+  return Problem(loss, normal(2, scale=3), 1e-8)
 
 
 def denoising(size: int = 10_000) -> Problem:
   truth = np.repeat(_rng(7).normal(size=size // 50), 50)
   noisy = truth + _rng(8).normal(0, 0.3, size)
   loss = lambda x: jnp.sum((x - noisy) ** 2) + 2 * jnp.sum(jnp.sqrt(1e-4 + jnp.diff(x) ** 2))
-  return _simulated(loss, truth, _normal(size))
+  return simulated(loss, truth, normal(size))
 
 
 SMALL = (

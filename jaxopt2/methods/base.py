@@ -158,8 +158,7 @@ def like(setting: Scalar, array: jax.Array) -> jax.Array:
 MAX_MATRIX_BYTES = 8 * 2**30
 
 
-def identity(vector: jax.Array) -> jax.Array:
-  """The identity matrix for a dense method, or an error if it cannot fit."""
+def check_matrix_fits(vector: jax.Array) -> None:
   size = vector.size**2 * vector.dtype.itemsize
   if size > MAX_MATRIX_BYTES:
     raise ValueError(
@@ -167,4 +166,9 @@ def identity(vector: jax.Array) -> jax.Array:
       f"GiB; the limit is {MAX_MATRIX_BYTES // 2**30}). Use lbfgs() or powell_cg(), whose memory "
       "is linear in the number of parameters."
     )
+
+
+def identity(vector: jax.Array) -> jax.Array:
+  """The identity matrix for a dense method, or an error if it cannot fit."""
+  check_matrix_fits(vector)
   return jnp.eye(vector.size, dtype=vector.dtype)

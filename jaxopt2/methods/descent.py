@@ -68,7 +68,6 @@ class Line(NamedTuple):
 def descent(
   rule: Direction,
   line_search: LineSearch,
-  *,
   reset_every: Scalar | None = None,
   reset_growth: Scalar | None = None,
   max_step: Scalar | None = None,
@@ -95,17 +94,16 @@ def descent(
     grad = point.project(point.grad)
     return rule.init(grad, _BOLDNESS * radius / norm(grad))
 
-  def aim(point: Point, line: Line, suggested: jax.Array, radius: jax.Array) -> State:
+  def aim(line: Line, suggested: jax.Array, radius: jax.Array) -> Line:
     """Starts the search along `line.direction`."""
     longest = like(jnp.inf, suggested)
     if max_step is not None:
       longest = like(max_step, radius) * line.stretch * radius / norm(line.direction)
     search = line_search.init(line.slope, suggested, longest)
     zero = jnp.zeros_like(suggested)
-    line = line._replace(
+    return line._replace(
       search=search, kept=Sample(zero, zero, zero), tries=jnp.int32(0), longest=longest
     )
-    return State(point.params + search.step * line.direction, point, True, line)
 
   def init(point: Point) -> State:
     length = norm(point.params)
@@ -114,9 +112,10 @@ def descent(
     unset: Any = None
     one, slope, age = jnp.ones_like(reach), point.grad @ direction, jnp.int32(0)
     line = Line(direction, memory, unset, point, unset, slope, unset, age, reach, reach, one, one)
-    return aim(point, line, _FIRST_STEP * reach / norm(direction), reach)
+    line = aim(line, _FIRST_STEP * reach / norm(direction), reach)
+    return State(point.params + line.search.step * direction, point, True, line)
 
-  def turn(old: Point, line: Line) -> State:
+  def turn(old: Point, line: Line) -> Line:
     """Accepts the candidate and picks the next direction."""
     new, kept = line.candidate, line.kept
     s, y = new.params - old.params, new.grad - old.grad
@@ -145,7 +144,7 @@ def descent(
     if rule.newton_like:  # The full step, unless it promises far more than the last one gained.
       suggested = jnp.where(usable, jnp.minimum(1, 4 * jnp.abs(kept.value / slope)), suggested)
     stretch = jnp.where(kept.step >= line.longest, _STRETCH * line.stretch, 1)
-    return aim(new, turned._replace(stretch=stretch), suggested, radius)
+    return aim(turned._replace(stretch=stretch), suggested, radius)
 
   def update(state: State, point: Point) -> State:
     line, origin = state.memory, state.point
@@ -157,12 +156,12 @@ def descent(
     candidate, kept = select(search.keep, (point, sample), (line.candidate, line.kept))
     line = line._replace(search=search, candidate=candidate, kept=kept, tries=line.tries + 1)
     done = search.done | (line.tries >= MAX_TRIES)
-
-    def go_on() -> State:
-      trial = origin.params + jnp.where(done, 0, search.step) * line.direction
-      return State(trial, origin, False, line)
-
-    return lax.cond(done & (kept.step > 0), lambda: turn(origin, line), go_on)
+    accepted = done & (kept.step > 0)
+    origin, line = lax.cond(
+      accepted, lambda: (candidate, turn(origin, line)), lambda: (origin, line)
+    )
+    step = jnp.where(done & ~accepted, 0, line.search.step)
+    return State(origin.params + step * line.direction, origin, accepted, line)
 
   return Method(init, update)
 

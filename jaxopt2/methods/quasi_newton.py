@@ -6,20 +6,25 @@ problem's own units, so that scaling the loss changes nothing. It may also name 
 Phua's rules, which rescale `h` once, after the first search: "curvature" or "first_step".
 """
 
+import functools
 from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 
 from jaxopt2.line_searches import LineSearch, backtracking, brent, strong_wolfe
-from jaxopt2.methods.base import Method, Scalar, check_range, factory, identity, like
+from jaxopt2.methods.base import Method, Scalar, check_matrix_fits, check_range, factory, like
 from jaxopt2.methods.descent import Direction, Step, descent
+from jaxopt2.symmetric import Symmetric
+from jaxopt2.trees import select
 
 Member = Callable[[jax.Array, jax.Array, jax.Array], tuple[Scalar, Scalar]]
 InitialScale = Scalar | str | None
+Matrix = TypeVar("Matrix", jax.Array, Symmetric)
 
 
-def family_update(h: jax.Array, step: Step, choose: Member) -> jax.Array:
+def family_update(h: Symmetric, step: Step, choose: Member) -> Symmetric:
   """Beigi's eq 12 in O(n^2), with `(mu, theta) = choose(a, b, c)`. (1, 0) is DFP; (1, 1) is BFGS.
 
   Here a = y'Hy, b = s'y and c = s'H^-1 s. `choose` gets all three divided by b, so that their
@@ -29,12 +34,11 @@ def family_update(h: jax.Array, step: Step, choose: Member) -> jax.Array:
   hy = h @ y
   a, b, c = y @ hy, s @ y, -step.length * (s @ step.old_grad)
   mu, theta = choose(a / b, jnp.ones_like(b), c / b)
-  # Eq 12 expands to mu H + s p' + Hy q'.
-  p = (1 + mu * theta * a / b) / b * s - mu * theta / b * hy
-  q = mu * (theta - 1) / a * hy - mu * theta / b * s
+  # Eq 12 expands to mu H + ss s s' + sh (s Hy' + Hy s') + hh Hy Hy'.
+  ss, sh, hh = (1 + mu * theta * (a / b)) / b, -mu * theta / b, mu * (theta - 1) / a
   usable = (b > 0) & (mu > 0) & jnp.isfinite(mu * theta / a)
-  mu, p, q = jnp.where(usable, mu, 1), jnp.where(usable, p, 0), jnp.where(usable, q, 0)
-  return mu * h + jnp.outer(s, p) + jnp.outer(hy, q)
+  mu, ss, sh, hh = select(usable, (mu, ss, sh, hh), (1, 0, 0, 0))
+  return h.updated(mu, (s, ss * s + sh * hy), (hy, sh * s + hh * hy))
 
 
 def rank_one_member(a: jax.Array, b: jax.Array, c: jax.Array) -> tuple[Scalar, Scalar]:
@@ -56,18 +60,21 @@ def davidon_member(a: jax.Array, b: jax.Array, c: jax.Array) -> tuple[Scalar, Sc
 
 
 def quasi_newton(
-  update_matrix: Callable[[jax.Array, Step], jax.Array], initial_scale: InitialScale = None
+  update_matrix: Callable[[Matrix, Step], Matrix],
+  initial_scale: InitialScale = None,
+  from_diagonal: Callable[[jax.Array], Any] = jnp.diag,
 ) -> Direction:
   """The direction `-h @ grad`, with `h` revised by `update_matrix(h, step)`."""
   if isinstance(initial_scale, str):
-    return _shanno_phua(quasi_newton(update_matrix), initial_scale)
+    return _shanno_phua(quasi_newton(update_matrix, None, from_diagonal), initial_scale)
   check_range("initial_scale", initial_scale, 0)
 
-  def init(grad: jax.Array, scale: jax.Array) -> tuple[jax.Array, jax.Array]:
+  def init(grad: jax.Array, scale: jax.Array) -> tuple[jax.Array, Matrix]:
+    check_matrix_fits(grad)
     scale = scale if initial_scale is None else like(initial_scale, grad)
-    return -scale * grad, scale * identity(grad)
+    return -scale * grad, from_diagonal(jnp.full_like(grad, scale))
 
-  def update(h: jax.Array, step: Step) -> tuple[jax.Array, jax.Array]:
+  def update(h: Matrix, step: Step) -> tuple[jax.Array, Matrix]:
     h = update_matrix(h, step)
     return -(h @ step.grad), h
 
@@ -76,7 +83,8 @@ def quasi_newton(
 
 def family(choose: Member, initial_scale: InitialScale = None) -> Direction:
   """The direction rule of one member of eq 12's family."""
-  return quasi_newton(lambda h, step: family_update(h, step, choose), initial_scale)
+  update_matrix = functools.partial(family_update, choose=choose)
+  return quasi_newton(update_matrix, initial_scale, Symmetric.diagonal)
 
 
 def _shanno_phua(rule: Direction, name: str) -> Direction:
@@ -146,8 +154,7 @@ def bfgs(
 ) -> Method:
   """Broyden-Fletcher-Goldfarb-Shanno. The textbook has `max_step=None, reset_growth=None`."""
   rule = family(lambda a, b, c: (1, 1), initial_scale)
-  limits = {"reset_every": reset_every, "reset_growth": reset_growth, "max_step": max_step}
-  return descent(rule, line_search or strong_wolfe(), **limits)
+  return descent(rule, line_search or strong_wolfe(), reset_every, reset_growth, max_step)
 
 
 @factory
@@ -160,13 +167,8 @@ def broyden_rank_one(
 ) -> Method:
   """Broyden's symmetric rank-one update. `h` may turn indefinite; an uphill direction resets it."""
   rule = family(rank_one_member, initial_scale)
-  return descent(
-    rule,
-    line_search or brent(),  # With a Wolfe search, its many resets can jam it at a kink.
-    reset_every=reset_every,
-    reset_growth=reset_growth,
-    max_step=max_step,
-  )
+  # With a Wolfe search, its many resets can jam it at a kink.
+  return descent(rule, line_search or brent(), reset_every, reset_growth, max_step)
 
 
 @factory
@@ -185,13 +187,7 @@ def hoshino(
   rule, search = family(hoshino_member, initial_scale), strong_wolfe()
   if modified:
     rule, search = modified_gradient(rule), backtracking()
-  return descent(
-    rule,
-    line_search or search,
-    reset_every=reset_every,
-    reset_growth=reset_growth,
-    max_step=max_step,
-  )
+  return descent(rule, line_search or search, reset_every, reset_growth, max_step)
 
 
 @factory
@@ -204,10 +200,4 @@ def davidon_unprojected(
 ) -> Method:
   """Davidon's optimally conditioned update of `h` itself, without projections (eqs 12-14)."""
   rule = family(davidon_member, initial_scale)
-  return descent(
-    rule,
-    line_search or brent(),
-    reset_every=reset_every,
-    reset_growth=reset_growth,
-    max_step=max_step,
-  )
+  return descent(rule, line_search or brent(), reset_every, reset_growth, max_step)

@@ -62,13 +62,7 @@ def pearson(
 ) -> Method:
   """Pearson's unsymmetric rank-one updates: `variant` 2 has w = s, and 3 has w = H'y."""
   rule = quasi_newton(_variant(PEARSON, variant), initial_scale)
-  return descent(
-    rule,
-    line_search or brent(),
-    reset_every=reset_every,
-    reset_growth=reset_growth,
-    max_step=max_step,
-  )
+  return descent(rule, line_search or brent(), reset_every, reset_growth, max_step)
 
 
 @factory
@@ -82,13 +76,7 @@ def greenstadt(
 ) -> Method:
   """Greenstadt's symmetric least-change updates: `variant` 1 has w = Hy, and 2 has w = y."""
   rule = quasi_newton(_variant(GREENSTADT, variant), initial_scale)
-  return descent(
-    rule,
-    line_search or brent(),
-    reset_every=reset_every,
-    reset_growth=reset_growth,
-    max_step=max_step,
-  )
+  return descent(rule, line_search or brent(), reset_every, reset_growth, max_step)
 
 
 class Projection(NamedTuple):
@@ -130,10 +118,4 @@ def projected_newton(
 ) -> Method:
   """Projected Newton-Raphson: n projected gradient steps, then a Newton step from what they saw."""
   rule = projected_directions(initial_scale)
-  return descent(
-    rule,
-    line_search or brent(),
-    reset_every=reset_every,
-    reset_growth=reset_growth,
-    max_step=max_step,
-  )
+  return descent(rule, line_search or brent(), reset_every, reset_growth, max_step)

@@ -11,6 +11,7 @@ from jaxopt2.line_searches import LineSearch, strong_wolfe
 from jaxopt2.methods.base import Method, Scalar, check_range, factory, like
 from jaxopt2.methods.descent import Step, descent
 from jaxopt2.methods.quasi_newton import family_update, quasi_newton
+from jaxopt2.symmetric import Symmetric
 
 
 def al_baali(
@@ -52,10 +53,10 @@ def ssbroyden(
   """
   check_range("theta", theta, 0, 1, closed="[]")
 
-  def update_matrix(h: jax.Array, step: Step) -> jax.Array:
+  def update_matrix(h: Symmetric, step: Step) -> Symmetric:
     return family_update(h, step, lambda a, b, c: al_baali(a, b, c, step.s.size, theta))
 
-  rule = quasi_newton(update_matrix, initial_scale)
+  rule = quasi_newton(update_matrix, initial_scale, Symmetric.diagonal)
   # It enlarges its own matrix, so it does not need the bold first one that BFGS gets.
   modest = rule._replace(init=lambda grad, scale: rule.init(grad, scale / 10))
   return descent(modest, line_search or strong_wolfe(), reset_every=reset_every, max_step=max_step)

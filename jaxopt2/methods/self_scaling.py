@@ -60,10 +60,4 @@ def ssvm(
   else:
     raise ValueError("A switch chooses phi and theta itself. Give either switch, or phi and theta.")
   rule = family(member, initial_scale)
-  return descent(
-    rule,
-    line_search or strong_wolfe(),
-    reset_every=reset_every,
-    reset_growth=reset_growth,
-    max_step=max_step,
-  )
+  return descent(rule, line_search or strong_wolfe(), reset_every, reset_growth, max_step)

@@ -21,12 +21,12 @@ def natural_units(params: jax.Array, influence: jax.Array, slack: float = 1) -> 
 def rescaled(method: Method) -> Method:
   """`method`, working in the `natural_units` of its start and of each restart."""
 
-  def inward(point: Point, units: jax.Array) -> Point:
-    return point._replace(params=point.params / units, grad=point.grad * units)
+  def inward(point: Point, units: jax.Array, inverse: jax.Array) -> Point:
+    return point._replace(params=point.params * inverse, grad=point.grad * units)
 
-  def outward(state: State, units: jax.Array) -> State:
-    memory = (state.memory, units)
-    return State(state.trial * units, inward(state.point, 1 / units), state.accepted, memory)
+  def outward(inner: State, units: jax.Array, inverse: jax.Array) -> State:
+    point = inward(inner.point, inverse, units)
+    return State(inner.trial * units, point, inner.accepted, (inner, units, inverse))
 
   def init(point: Point) -> State:
     units = natural_units(point.params, jnp.abs(point.project(point.grad)))
@@ -35,11 +35,10 @@ def rescaled(method: Method) -> Method:
     units = jnp.ones_like(units)
     for power in (32, 16, 8, 4):
       units = jnp.where(ratios < units * 2.0 ** (2 - power), units * 2.0**-power, units)
-    return outward(method.init(inward(point, units)), units)
+    return outward(method.init(inward(point, units, 1 / units)), units, 1 / units)
 
   def update(state: State, point: Point) -> State:
-    memory, units = state.memory
-    inner = State(state.trial / units, inward(state.point, units), state.accepted, memory)
-    return outward(method.update(inner, inward(point, units)), units)
+    inner, *scales = state.memory
+    return outward(method.update(inner, inward(point, *scales)), *scales)
 
   return Method(init, update)

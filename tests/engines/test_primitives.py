@@ -87,7 +87,10 @@ def assert_rounded(ours, xla, exact, name, edges):
   ulps = (
     16 if name == "pow" else 600 if name == "erfc" and ours.itemsize == 8 else 5
   )  # SciPy's own.
-  np.testing.assert_allclose(ours, exact, ulps * info.eps, 8 * info.tiny, err_msg=name)
+  if name == "logistic":  # Far down its tail, an eighth of an ulp of the input is many more.
+    ulps = ulps - np.log(np.fmax(exact, info.tiny)) / 8
+  close = np.isclose(ours, exact, ulps * info.eps, 8 * info.tiny, equal_nan=True)
+  np.testing.assert_array_equal(ours[~close], exact[~close], name)
   special = (~np.isfinite(exact) | (exact == 0))[:edges]
   assert_identical(ours[:edges][special], xla[:edges][special], name)
 

@@ -4,7 +4,7 @@ No system library offers vector and PTX versions of these, so they are built fro
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -105,76 +105,112 @@ def expm1(x: Num) -> Num:
   return (abs(x) < np.finfo(x.dtype).eps / 4).select(x, result)
 
 
-def _even_and_odd(r: Num) -> tuple[Num, Num]:
-  """exp(r) is (even + r odd) / (even - r odd): a function that divides anyway gets it cheaply."""
-  coefficients = series.exp_pade(6 if r.dtype == F64 else 3)
-  return polynomial(r * r, coefficients[::2]), polynomial(r * r, coefficients[1::2])
+def _exponential_as_ratio(x: Num, factor: float, shift: int = 0) -> tuple[Num, Num, Num, Num]:
+  """`(power, even, r, odd)` where exp(factor x) 2^shift = power (even + r odd) / (even - r odd).
+
+  A function that divides anyway gets its exponential cheaply this way. The exponent is reduced in
+  one step, which errs by a fraction of what rounding x did.
+  """
+  info, factor = np.finfo(x.dtype), factor / math.log(2)
+  k, biased = _nearest(x, factor, info.maxexp - 1 + shift)
+  r = x.fma(factor, -k)
+  even, odd = (polynomial(r * r, p) for p in series.exp2_ratio(3 if x.dtype == F64 else 2))
+  return (biased << info.nmant).bitcast(x.dtype), even, r, odd
 
 
 @inlined
 def logistic(x: Num) -> Num:
-  r, power = _split_exponential(_clip(-x, -50, _log_of_largest(x)))
-  even, odd = _even_and_odd(r)
+  power, even, r, odd = _exponential_as_ratio(_clip(x, -_log_of_largest(x), 50), -1)
   below = (-r).fma(odd, even)
   return divide(below, power.fma(r.fma(odd, even), below))
 
 
 @inlined
 def tanh(x: Num) -> Num:
-  r, power = _split_exponential(_clip(2 * abs(x), -1, 50))
-  even, odd = _even_and_odd(r)
-  less, more, odd = power - 1, power + 1, r * odd
-  return copysign(divide(less.fma(even, more * odd), more.fma(even, less * odd)), x)
+  half_power, even, r, odd = _exponential_as_ratio((abs(x) > 25).select(25, abs(x)), 2, shift=-1)
+  excess, odd = half_power - 0.5, r * odd
+  size = divide(excess.fma(even + odd, odd), excess.fma(even + odd, even))
+  return (bits(size) | (bits(x) & bits(x.like(-0.0)))).bitcast(x.dtype)
+
+
+def where_rare(rare: Num, compute: Callable[[], Num], otherwise: Num) -> Num:
+  """`rare.select(compute(), otherwise)`, skipping `compute` unless some lane needs it."""
+  result = rare.code.variable(otherwise)
+  with rare.code.when(rare.any()):
+    result.set(compute(), rare)
+  return result.get()
+
+
+def _is_outside(x: Num, low: float, high: float) -> Num:
+  """Whether x is NaN or not in [low, high), for positive limits, by one comparison."""
+  unsigned = lambda y: y.bitcast(np.dtype(f"u{x.dtype.itemsize}"))
+  return unsigned(x) - unsigned(x.like(low)) >= unsigned(x.like(high)) - unsigned(x.like(low))
+
+
+def _nearest_power(x: Num) -> tuple[Num, Num]:
+  """`(k, pattern)`: a normal x is within a factor of sqrt(2) of 2^k, whose exponent bits those are."""
+  info = np.finfo(x.dtype)
+  pattern = bits(x) + (bits(x.like(1)) - bits(x.like(math.sqrt(0.5))))
+  whole = 2.0**info.nmant  # An integer placed in this float's low bits needs no conversion.
+  biased = (pattern.shift_right_logical(info.nmant) | bits(x.like(whole))).bitcast(x.dtype)
+  return biased - (whole + info.maxexp - 1), pattern
+
+
+def _split_normal(x: Num) -> tuple[Num, Num]:
+  """`(f, k)` where x = (1 + f) 2^k and 1 + f is within a factor of sqrt(2) of 1."""
+  k, pattern = _nearest_power(x)
+  mantissa = (pattern & (2 ** np.finfo(x.dtype).nmant - 1)) + bits(x.like(math.sqrt(0.5)))
+  return mantissa.bitcast(x.dtype) - 1, k
 
 
 def _split_logarithm(x: Num) -> tuple[Num, Num]:
-  """`(f, k)` where x = (1 + f) 2^k and 1 + f is within a factor of sqrt(2) of 1."""
-  info = np.finfo(x.dtype)
-  subnormal = x < info.tiny
-  pattern = bits(subnormal.select(x * 2.0**60, x))
-  lowest = bits(x.like(math.sqrt(0.5)))
-  biased = (pattern - lowest + bits(x.like(1))).shift_right_logical(info.nmant)
-  mantissa = ((pattern - lowest) & (2**info.nmant - 1)) + lowest
-  whole = 2.0**info.nmant  # An integer placed in this float's low bits needs no conversion.
-  k = (biased | bits(x.like(whole))).bitcast(x.dtype) - (whole + info.maxexp - 1)
-  return mantissa.bitcast(x.dtype) - 1, subnormal.select(k - 60, k)
+  subnormal = x < np.finfo(x.dtype).tiny
+  f, k = _split_normal(subnormal.select(x * 2.0**60, x))
+  return f, subnormal.select(k - 60, k)
 
 
 def _atanh_series(k: int) -> Fraction:
   return Fraction(2, 2 * k + 3)
 
 
-def _atanh_tail(s: Num) -> Num:
+def _atanh_tail(s: Num, plus: Num | float = 0) -> Num:
   """(2 atanh(s) - 2s) / s."""
-  return s * s * polynomial(s * s, series.economised(_atanh_series, 0, 0.03, s.dtype))
+  return (s * s).fma(polynomial(s * s, series.economised(_atanh_series, 0, 0.03, s.dtype)), plus)
 
 
-def _logarithm(x: Num, of_2: Fraction, of_e: float) -> Num:
-  """In the base in which the logarithms of 2 and e are as given."""
-  f, k = _split_logarithm(x)
+def _logarithm(f: Num, k: Num, of_2: float = math.log(2), of_e: float = 1) -> Num:
+  """Of (1 + f) 2^k, in the base in which the logarithms of 2 and e are as given."""
   s = divide(f, 2 + f)  # log(1 + f) = 2 atanh(s), and 2s = f - sf.
-  high, low = series.pieces(of_2, x.dtype, 2)
-  result = k.fma(high, (f + s.fma(_atanh_tail(s) - f, k * low)) * of_e)
+  return k.fma(of_2, s.fma(_atanh_tail(s, -f), f) * of_e)
+
+
+def _at_the_edges(x: Num, logarithm: Num) -> Num:
   special = x.equals(0).select(x.like(-np.inf), (x < 0).select(np.nan, x))
-  return ((x > 0) & (x < np.inf)).select(result, special)
+  return ((x > 0) & (x < np.inf)).select(logarithm, special)
+
+
+@subroutine("noinline cold")
+def _any_log(x: Num) -> Num:
+  return _at_the_edges(x, _logarithm(*_split_logarithm(x)))
 
 
 @inlined
 def log(x: Num) -> Num:
-  return _logarithm(x, series.log_2(), 1)
+  unusual = _is_outside(x, np.finfo(x.dtype).tiny, np.inf)
+  return where_rare(unusual, lambda: _any_log(x), _logarithm(*_split_normal(x)))
 
 
 @inlined
 def log2(x: Num) -> Num:
-  return _logarithm(x, Fraction(1), 1 / math.log(2))
+  return _at_the_edges(x, _logarithm(*_split_logarithm(x), 1, 1 / math.log(2)))
 
 
 @inlined
 def log1p(x: Num) -> Num:
-  rounded = 1 + x
-  lost = divide(x - (rounded - 1), rounded)
-  result = log(rounded) + ((rounded > 0) & (rounded < np.inf)).select(lost, 0)
-  return rounded.equals(1).select(x, result)
+  k, pattern = _nearest_power(1 + x)
+  scale = (2 * bits(x.like(1)) - (pattern & bits(x.like(np.inf)))).bitcast(x.dtype)  # 2^-k
+  result = copysign(_logarithm(x.fma(scale, scale - 1), k), x)
+  return where_rare(_is_outside(1 + x, 2.0**-60, 2.0**60), lambda: _any_log(1 + x), result)
 
 
 @subroutine()

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from jaxopt2.engines.fused import elementwise
 from jaxopt2.engines.fused.graph import Op, Region, Value
 from jaxopt2.engines.fused.index import Index, Indices
-from jaxopt2.engines.fused.ir import Num, Pointer, Variable
+from jaxopt2.engines.fused.ir import BOOL, Num, Pointer, Variable
 from jaxopt2.engines.fused.layout import Layout, Reduction, Shape
 from jaxopt2.engines.fused.memory import Buffer
 from jaxopt2.engines.fused.packing import call_packed
@@ -73,7 +73,11 @@ class Emitter:
 
   def _inputs(self, op: Op, at: Indices) -> list[Num]:
     own = lambda x: tuple(i if size > 1 else Index() for i, size in zip(at, x.shape, strict=False))
-    return [self.element(x, own(x)) for x in op.inputs]
+    inputs = [self.element(x, own(x)) for x in op.inputs]
+    flag = inputs[0]
+    if op.name == "select_n" and flag.dtype == BOOL and flag.varying and op.outputs[0].size > 1:
+      inputs[0] = flag.as_mask()
+    return inputs
 
   def bind(self, value: Value, place: Place) -> None:
     """Says that `value` is now in `place`. A single number is read at once, into a register."""
@@ -99,7 +103,7 @@ class Emitter:
   # Writing to memory
 
   @contextlib.contextmanager
-  def _stage(self) -> Iterator[None]:
+  def stage(self) -> Iterator[None]:
     """A stretch of code in which the arrays being read do not change."""
     self._version += 1
     self._elements.clear()
@@ -107,33 +111,38 @@ class Emitter:
       yield
 
   def each(self, shape: Shape, cost: int = 4, in_turn: bool = False) -> Iterator[Indices]:
-    with self._stage():
+    with self.stage():
       if 0 not in shape:
         yield from self.layout.each(shape, cost, in_turn)
 
-  def _mask(self, place: Place, condition: Num | None = None) -> Num | None:
+  def mask(self, place: Place, condition: Num | None = None) -> Num | None:
+    """The lanes in which `place` may be written here; None for all."""
     if self._depth_of.get(place, self._mask_depth) == self._mask_depth or self.running is None:
       return condition
     return self.running if condition is None else self.running & condition
 
   def store(self, buffer: Buffer, at: Indices, value: Num, condition: Num | None = None) -> None:
-    buffer.store(at, value, self._mask(buffer, condition))
+    buffer.store(at, value, self.mask(buffer, condition))
 
   def copy(self, value: Value, place: Place, offset: Indices | None = None) -> None:
     if isinstance(place, Variable):
-      place.set(self.element(value, _origin(value)), self._mask(place))
-    elif self.homes.get(value) is not place and not (value.op and value.op.name == "unset"):
+      place.set(self.element(value, _origin(value)), self.mask(place))
+    elif self.homes.get(value) is not place and not value.is_unset:
       for at in self.each(value.shape, self.schedule.cost(value) + 1):
         shifted = tuple(i + j for i, j in zip(at, offset, strict=True)) if offset else at
         self.store(place, shifted, self.element(value, at))
 
   @contextlib.contextmanager
-  def masked(self, lanes: Num) -> Iterator[None]:
+  def masked(self, lanes: Num, own: Sequence[Place] = ()) -> Iterator[None]:
+    """Writes reach only `lanes`, except to places in `own`, whose other lanes hold nothing."""
     outer = self.running, self._mask_depth
+    own = [place for place in own if self._depth_of.get(place) == self._mask_depth]
     if lanes.varying:
       self.running, self._mask_depth = lanes.as_mask(), self._mask_depth + 1
+    self._depth_of.update(dict.fromkeys(own, self._mask_depth))
     yield
     self.running, self._mask_depth = outer
+    self._depth_of.update(dict.fromkeys(own, self._mask_depth))
 
   def _among_running(self, flag: Num) -> Num:
     return self.running.select(flag, False) if flag.varying and self.running is not None else flag
@@ -227,7 +236,7 @@ class Emitter:
   def _operation(self, op: Op, frame: _Frame) -> None:
     (out,) = op.outputs
     if out.size == 1 and op.name not in WRITERS:
-      with self._stage():
+      with self.stage():
         if op.name == "reduce":
           ((_, self.homes[out], _),) = self.layout.reduce(self._reduction(op))
         else:
@@ -239,11 +248,11 @@ class Emitter:
     if op.name in WRITERS:
       WRITERS[op.name](self, op, buffer)
     elif op.name == "reduce":
-      with self._stage():
+      with self.stage():
         for at, value, condition in self.layout.reduce(self._reduction(op)):
           self.store(buffer, at, value, condition)
     elif op.name in elementwise.FUNCTIONS and self.layout.pack > 1:
-      with self._stage():
+      with self.stage():
         for pack in self.layout.packs(out.shape):
           calls = [self._inputs(op, at) for at in pack]
           for at, value in zip(
@@ -278,7 +287,8 @@ class Emitter:
     for i, out in enumerate(op.outputs):
       if out.size == 1:
         # Start from a result that exists already; its branch then has nothing to do.
-        known = [v for v in self._sources(op, i) if v in self.homes or v.constant is not None]
+        exists = lambda v: v in self.homes or v.constant is not None or v.is_unset
+        known = [v for v in self._sources(op, i) if exists(v)]
         places.append(self.place_for(out))
         contents.append(known[0] if known else None)
         if known:
@@ -293,7 +303,9 @@ class Emitter:
         None if result is old and result.size == 1 else place for result, place, old in triples
       ]
       taken = self._among_running(index.equals(number))
-      with self.code.when(taken.any()), self.masked(taken):
+      others = [other.results for other in op.regions if other is not branch]
+      own = [p for i, p in enumerate(places) if all(results[i].is_unset for results in others)]
+      with self.code.when(taken.any()), self.masked(taken, own):
         self.region(branch, wanted, contents)
     for out, place in zip(op.outputs, places, strict=True):
       self.bind(out, place)

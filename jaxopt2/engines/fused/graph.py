@@ -28,6 +28,10 @@ class Value:
   def size(self) -> int:
     return math.prod(self.shape)
 
+  @property
+  def is_unset(self) -> bool:
+    return self.op is not None and self.op.name == "unset"
+
 
 @dataclasses.dataclass(eq=False)
 class Region:
@@ -160,6 +164,11 @@ class Builder:
   def cond(self, index: Value, branches: Sequence[Region]) -> list[Value]:
     """A result that is the same in all branches does not go through the operation."""
     choices = list(zip(*(branch.results for branch in branches), strict=True))
+    inside = {op for branch in branches for op in branch.ops}
+    for i, choice in enumerate(choices):
+      given = [value for value in choice if not value.is_unset]
+      if len(set(given)) == 1 and given[0].op not in inside:
+        choices[i] = (given[0],) * len(choice)
     differing = list(dict.fromkeys(c for c in choices if len(set(c)) > 1))
     for i, branch in enumerate(branches):
       branch.results = [choice[i] for choice in differing]

@@ -178,10 +178,10 @@ class Num:
 
   def as_mask(self) -> "Num":
     """The same flags, held as wide as the floats they will select, not widened at every use."""
-    wide = self.cast("sext", np.dtype(f"i{self.code.module.float_bytes}"))
-    slot = self.code.alloca(wide.type)
-    self.code.do(f"store {wide}, {slot}")
-    return self.code.result(f"load volatile {wide.type}, {slot}", wide.dtype, True) < 0
+    size = self.code.module.float_bytes
+    wide = self.cast("sext", np.dtype(f"i{size}"))
+    # The fence costs no instruction, but LLVM cannot narrow what lies behind it.
+    return wide.bitcast(np.dtype(f"f{size}")).intrinsic("arithmetic.fence").bitcast(wide.dtype) < 0
 
   def any(self) -> "Num":
     """Whether this flag is set in any lane."""

@@ -78,12 +78,12 @@ class Buffer:
       return
     address = code.offset(self.pointer, self._type, position)
     place = f"{address}, align {self._stored.itemsize}"
-    if mask is None:
-      code.do(f"store {value}, {place}")
-    elif mask.varying:
+    if mask is not None and mask.varying:
       old = code.result(f"load {self._type}, {place}", self._stored, True)
-      # Volatile, or LLVM makes it a masked store, which is ten times slower on AMD before Zen 4.
-      code.do(f"store volatile {mask.select(value, old)}, {place}")
+      value, mask = mask.select(value, old), None
+    if mask is None:
+      # Or LLVM turns a blend into a masked store, which is ten times slower on AMD before Zen 4.
+      code.do(f"store {'volatile ' * self.varying}{value}, {place}")
     else:
       with code.when(mask):
         code.do(f"store {value}, {place}")

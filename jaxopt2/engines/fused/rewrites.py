@@ -22,6 +22,13 @@ def _identity(graph: Builder, inputs: Values, types: Values, params: Params) -> 
 
 
 def _call(graph: Builder, inputs: Values, types: Values, params: Params) -> Values:
+  """The package's own functions are known by name."""
+  name = str(params.get("name"))
+  if name == "jaxopt2_unread":
+    return [graph.unset(out) for out in types]
+  # A GPU team shares out a whole matrix's rows, and one thread's columns would be another's rows.
+  if name.startswith("jaxopt2_symmetric") and graph.platform == "cpu":
+    return [graph.op(name.removeprefix("jaxopt2_"), inputs, types[0].shape, types[0].dtype)]
   return graph.inline(params.get("jaxpr") or params["call_jaxpr"], inputs)
 
 

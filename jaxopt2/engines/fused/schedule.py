@@ -141,7 +141,9 @@ class Schedule:
         total += trips * sum(map(self.work, op.regions))
       elif op.outputs[0] not in self.lazy:
         size = op.inputs[0].size if op.name == "reduce" else op.outputs[0].size
-        if op.name in UPDATES:
+        if op.name.startswith("symmetric"):
+          size = max(size, op.inputs[0].size) // 2
+        elif op.name in UPDATES:
           size = op.inputs[2 if op.name.startswith("scatter") else 1].size
         elif op.name in ("cholesky", "triangular_solve"):
           size = size * op.inputs[0].shape[-1] // 2
@@ -155,4 +157,6 @@ def _reads_again(op: Op, position: int) -> bool:
     return op.inputs[position].size < op.outputs[0].size
   if op.name.startswith("scatter"):
     return position == 1
+  if op.name.startswith("symmetric"):
+    return True
   return op.name in ("gather", "pad", "cond", "triangular_solve")

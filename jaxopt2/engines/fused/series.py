@@ -56,9 +56,28 @@ def economised(
   return [float(c) for c in series]
 
 
-def exp_pade(degree: int) -> list[float]:
-  """The coefficients of p, where exp(r) is close to p(r) / p(-r)."""
-  return [math.comb(degree, k) / math.perm(2 * degree, k) for k in range(degree + 1)]
+@functools.cache
+def exp2_ratio(terms: int) -> tuple[list[float], list[float]]:
+  """Polynomials in r^2 such that 2^r = (even + r odd) / (even - r odd) on [-1/2, 1/2].
+
+  That is r odd = tanh(r log(2) / 2) even, which is made to hold at Chebyshev's points. The last
+  coefficient of `even` is 1.
+  """
+  count, log = 2 * terms - 1, log_2().limit_denominator(2**100)
+  rows = []
+  for i in range(count):
+    r = Fraction(math.cos(math.pi * (i + 0.5) / (2 * count)) / 2)
+    power = sum((r * log) ** k / math.factorial(k) for k in range(24))
+    tanh = ((power - 1) / (power + 1)).limit_denominator(2**100)
+    even = [tanh * r ** (2 * k) for k in range(terms)]
+    rows.append([*(r ** (2 * k + 1) for k in range(terms)), *(-e for e in even[:-1]), even[-1]])
+  system = np.array(rows, object)
+  for i in range(count):  # Gauss-Jordan elimination.
+    pivot = system[i] / system[i, i]
+    system -= np.outer(system[:, i], pivot)
+    system[i] = pivot
+  solution = [float(c) for c in system[:, -1]]
+  return [*solution[terms:], 1.0], solution[:terms]
 
 
 ERFC_PIVOT = 3.0

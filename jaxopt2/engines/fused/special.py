@@ -7,7 +7,7 @@ from fractions import Fraction
 import numpy as np
 
 from jaxopt2.engines.fused import series
-from jaxopt2.engines.fused.elementary import copysign, exp, log, polynomial, sin, tan
+from jaxopt2.engines.fused.elementary import copysign, exp, log, polynomial, sin, tan, where_rare
 from jaxopt2.engines.fused.ir import F32, F64, Num, subroutine
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)  # B2, B4, ...
@@ -31,19 +31,12 @@ def _erf_series(k: int) -> Fraction:
 @subroutine()
 def erf(x: Num) -> Num:
   near_zero = x * polynomial(x * x, series.economised(_erf_series, 0, 1, x.dtype))
-  return _where(abs(x) >= 1, lambda: copysign(1 - erfc(abs(x)), x), near_zero)
+  return where_rare(abs(x) >= 1, lambda: copysign(1 - erfc(abs(x)), x), near_zero)
 
 
 def _reflect(x: Num) -> tuple[Num, Num, Num]:
   """Whether x is negative; x or 1 - x; and pi times the distance from x to a whole number."""
   return x < 0, (x < 0).select(1 - x, x), math.pi * (x - x.intrinsic("roundeven"))
-
-
-def _where(rare: Num, compute: Callable[[], Num], otherwise: Num) -> Num:
-  result = rare.code.variable(otherwise)
-  with rare.code.when(rare.any()):
-    result.set(compute(), rare)
-  return result.get()
 
 
 @subroutine()
@@ -55,9 +48,9 @@ def lgamma(x: Num) -> Num:
   product = small.select(math.prod((z + i for i in range(1, _SHIFT)), start=z), 1)
   z = small.select(z + _SHIFT, z)
   terms = [b / ((2 * k + 2) * (2 * k + 1)) for k, b in enumerate(_BERNOULLI)]
-  stirling = (z - 0.5).fma(log(z) - 1, polynomial(1 / (z * z), terms) / z)
+  stirling = (z - 0.5).fma(log(z) - 1, polynomial((1 / z) * (1 / z), terms) * (1 / z))
   result = stirling + (math.log(2 * math.pi) - 1) / 2 - log(product)
-  result = _where(negative, lambda: math.log(math.pi) - log(abs(sin(angle))) - result, result)
+  result = where_rare(negative, lambda: math.log(math.pi) - log(abs(sin(angle))) - result, result)
   result = (x.equals(1) | x.equals(2)).select(0, result)
   return (abs(x).equals(np.inf) | (negative & angle.equals(0))).select(np.inf, result)
 
@@ -74,6 +67,7 @@ def digamma(x: Num) -> Num:
   harmonic = small.select(derivative / product, 0)
   z = small.select(z + _SHIFT, z)
   terms = [b / (2 * k + 2) for k, b in enumerate(_BERNOULLI)]
-  result = log(z) - (0.5 + polynomial(1 / (z * z), terms) / z) / z - harmonic
-  result = _where(negative, lambda: result - math.pi / tan(angle), result)
+  inverse = 1 / z
+  result = log(z) - polynomial(inverse * inverse, terms).fma(inverse, 0.5).fma(inverse, harmonic)
+  result = where_rare(negative, lambda: result - math.pi / tan(angle), result)
   return (negative & angle.equals(0)).select(np.nan, result)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from jax import lax
 
+from jaxopt2.engines.fused import triangles
 from jaxopt2.engines.fused.elementary import divide, sqrt
 from jaxopt2.engines.fused.elementwise import ARITHMETIC, identity
 from jaxopt2.engines.fused.graph import Op
@@ -123,8 +124,11 @@ WRITERS: dict[str, Callable[["Emitter", Op, Buffer], None]] = {
     f"scatter-{name}": functools.partial(_scatter, name) for name in "add sub mul min max".split()
   },
   "accumulate": _accumulate,
+  "symmetric_diagonal": triangles.diagonal,
+  "symmetric_product": triangles.product,
+  "symmetric_update": triangles.update,
   "cholesky": _cholesky,
   "triangular_solve": _solve_triangle,
 }
 # These change their first input where it stands, if nothing else needs it.
-UPDATES = {name for name in WRITERS if name.startswith(("scatter", "dynamic_update"))}
+UPDATES = {name for name in WRITERS if "scatter" in name or "update" in name}
