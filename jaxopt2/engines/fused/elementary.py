@@ -63,13 +63,6 @@ def _subtract_multiple(x: Num, count: Num, constant: Fraction, pieces: int) -> N
   return x
 
 
-def _split_exponential(x: Num, shift: int = 0) -> tuple[Num, Num]:
-  """`(r, 2^(k + shift))` where x = r + k log 2. The power must be a normal number or infinite."""
-  info = np.finfo(x.dtype)
-  k, biased = _nearest(x, 1 / math.log(2), info.maxexp - 1 + shift)
-  return _subtract_multiple(x, k, series.log_2(), 2), (biased << info.nmant).bitcast(x.dtype)
-
-
 def _exp_series(k: int) -> Fraction:
   return Fraction(1, math.factorial(k + 2))
 
@@ -82,52 +75,68 @@ def _log_of_largest(x: Num) -> float:
   return np.finfo(x.dtype).maxexp * math.log(2)
 
 
+def _split_binary(x: Num, factor: float, shift: int = 0) -> tuple[Num, Num]:
+  """`(r, 2^(k + shift))` where x factor = r + k. The power must be a normal number or infinite.
+
+  The rounding of `factor` costs a fraction of what the rounding of x did.
+  """
+  info = np.finfo(x.dtype)
+  k, biased = _nearest(x, factor, info.maxexp - 1 + shift)
+  return x.fma(factor, -k), (biased << info.nmant).bitcast(x.dtype)
+
+
+def _even_and_odd(r: Num) -> tuple[Num, Num]:
+  """2^r is (even + r odd) / (even - r odd): a function that divides anyway gets it cheaply."""
+  even, odd = series.exp2_ratio(3 if r.dtype == F64 else 2)
+  return polynomial(r * r, even), polynomial(r * r, odd)
+
+
+def _twice_power_of_2(r: Num) -> Num:
+  if not r.code.module.quick_division:
+    return _small_expm1(r * math.log(2)).fma(2, 2)
+  even, odd = _even_and_odd(r)
+  return (r * odd / (-r).fma(odd, even)).fma(4, 2)
+
+
 @inlined
 def exp(x: Num) -> Num:
   """Results below twice the least normal number are 0. XLA's CPU code also flushes subnormals."""
   least = np.finfo(x.dtype).minexp * math.log(2)
-  r, half_power = _split_exponential(_clip(x, least, _log_of_largest(x) + 0.1), shift=-1)
-  return _small_expm1(r).fma(2, 2) * half_power
+  x = _clip(x, least, _log_of_largest(x) + 0.1)
+  high, low = series.pieces(1 / series.log_2(), x.dtype, 2)
+  r, half_power = _split_binary(x, high, shift=-1)
+  return _twice_power_of_2(x.fma(low, r)) * half_power
 
 
 @inlined
 def exp2(x: Num) -> Num:
   info = np.finfo(x.dtype)
-  x = _clip(x, info.minexp, info.maxexp + 0.1)
-  k, biased = _nearest(x, 1, info.maxexp - 2)
-  return _small_expm1((x - k) * math.log(2)).fma(2, 2) * (biased << info.nmant).bitcast(x.dtype)
+  r, half_power = _split_binary(_clip(x, info.minexp, info.maxexp + 0.1), 1, shift=-1)
+  return _twice_power_of_2(r) * half_power
 
 
 @inlined
 def expm1(x: Num) -> Num:
-  r, half_power = _split_exponential(_clip(x, -50, _log_of_largest(x) + 0.1), shift=-1)
+  held, info = _clip(x, -50, _log_of_largest(x) + 0.1), np.finfo(x.dtype)
+  k, biased = _nearest(held, 1 / math.log(2), info.maxexp - 2)
+  r = _subtract_multiple(held, k, series.log_2(), 2)
+  half_power = (biased << info.nmant).bitcast(x.dtype)
   result = 2 * half_power.fma(_small_expm1(r), half_power - 0.5)
   return (abs(x) < np.finfo(x.dtype).eps / 4).select(x, result)
 
 
-def _exponential_as_ratio(x: Num, factor: float, shift: int = 0) -> tuple[Num, Num, Num, Num]:
-  """`(power, even, r, odd)` where exp(factor x) 2^shift = power (even + r odd) / (even - r odd).
-
-  A function that divides anyway gets its exponential cheaply this way. The exponent is reduced in
-  one step, which errs by a fraction of what rounding x did.
-  """
-  info, factor = np.finfo(x.dtype), factor / math.log(2)
-  k, biased = _nearest(x, factor, info.maxexp - 1 + shift)
-  r = x.fma(factor, -k)
-  even, odd = (polynomial(r * r, p) for p in series.exp2_ratio(3 if x.dtype == F64 else 2))
-  return (biased << info.nmant).bitcast(x.dtype), even, r, odd
-
-
 @inlined
 def logistic(x: Num) -> Num:
-  power, even, r, odd = _exponential_as_ratio(_clip(x, -_log_of_largest(x), 50), -1)
+  r, power = _split_binary(_clip(x, -_log_of_largest(x), 50), -1 / math.log(2))
+  even, odd = _even_and_odd(r)
   below = (-r).fma(odd, even)
   return divide(below, power.fma(r.fma(odd, even), below))
 
 
 @inlined
 def tanh(x: Num) -> Num:
-  half_power, even, r, odd = _exponential_as_ratio((abs(x) > 25).select(25, abs(x)), 2, shift=-1)
+  r, half_power = _split_binary((abs(x) > 25).select(25, abs(x)), 2 / math.log(2), shift=-1)
+  even, odd = _even_and_odd(r)
   excess, odd = half_power - 0.5, r * odd
   size = divide(excess.fma(even + odd, odd), excess.fma(even + odd, even))
   return (bits(size) | (bits(x) & bits(x.like(-0.0)))).bitcast(x.dtype)

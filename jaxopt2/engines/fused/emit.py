@@ -117,7 +117,8 @@ class Emitter:
 
   def mask(self, place: Place, condition: Num | None = None) -> Num | None:
     """The lanes in which `place` may be written here; None for all."""
-    if self._depth_of.get(place, self._mask_depth) == self._mask_depth or self.running is None:
+    own = self._depth_of.get(place, self._mask_depth) == self._mask_depth
+    if own or self.running is None or not place.varying:
       return condition
     return self.running if condition is None else self.running & condition
 

@@ -17,7 +17,10 @@ BOOL, I8, I32, I64, F32, F64 = map(np.dtype, ("bool", "i1", "i4", "i8", "f4", "f
 class Module:
   """The functions and constants of one kernel. `lanes` is the width of a varying value."""
 
-  def __init__(self, lanes: int = 1, float_bytes: int = 8, gpu: bool = False):
+  def __init__(
+    self, lanes: int = 1, float_bytes: int = 8, gpu: bool = False, quick_division: bool = False
+  ):
+    self.quick_division = quick_division  # A division costs less than eight multiply-adds.
     self.lanes, self.float_bytes, self.gpu = lanes, float_bytes, gpu
     self.definitions: dict[str, str] = {}
     self._tables: dict[bytes, str] = {}
@@ -162,7 +165,9 @@ class Num:
     x, y = self.code.unify(chosen, otherwise)
     if self.varying:
       x, y = x.spread(), y.spread()
-    return self.code.pure(f"select {self}, {x}, {y}", x.dtype, x.varying, self, x, y)
+    result = self.code.pure(f"select {self}, {x}, {y}", x.dtype, x.varying, self, x, y)
+    self.code.blends.add(result.text)
+    return result
 
   def spread(self) -> "Num":
     """The same number in every lane."""
@@ -196,6 +201,7 @@ class Code:
 
   def __init__(self, module: Module, float_flags: str = ""):
     self.module, self.float_flags = module, float_flags
+    self.blends: set[str] = set()  # The results of `select`.
     self._entry: list[str] = []
     self._scopes = [Scope(0)]
     self._floor = 0  # Nothing is hoisted above this scope.

@@ -22,7 +22,13 @@ class Worker:
     self.own = {v: axes for v, axes in zip(program.operands, batch.axes, strict=True) if axes}
     self.in_lanes = self.code.module.lanes > 1
     varying = [*self.own, *program.state] if self.in_lanes else []
-    self.emit = Emitter(layout, Schedule(program.regions, varying, layout.pack > 1))
+    schedule = Schedule(program.regions, layout.pack > 1)
+    schedule.spread_varying(program.prepare, varying)
+    pairs = zip(program.prepared, program.prepare.results, strict=True)
+    varying = [value for value, result in pairs if result in schedule.varying]
+    for region in program.regions:
+      schedule.spread_varying(region, varying)
+    self.emit = Emitter(layout, schedule)
     given = [*program.operands, *program.constants]
     values = [*given, *program.finish.results]
     buffers = [Buffer(self.code, p, v.shape, v.dtype) for v, p in zip(values, arrays, strict=True)]
@@ -31,16 +37,23 @@ class Worker:
       if value not in self.own:
         self.emit.bind(value, buffer)
     self.state = [self.emit.place_for(value) for value in program.state]
+    self.prepared = [self.emit.place_for(value) for value in program.prepared]
+    self.prepares_each = any(x in self.own for op in program.prepare.walk() for x in op.inputs)
+    if not self.prepares_each:
+      self.emit.region(program.prepare, self.prepared)
 
   def operand(self, value: Value, trial: Num) -> Buffer:
     return self.inputs[value].row(self.batch.row(self.own[value], trial))
 
   def init(self) -> None:
+    if self.prepares_each:
+      self.emit.region(self.program.prepare, self.prepared)
     self.emit.region(self.program.init, self.state)
 
   def step(self) -> Num:
     """Advances the state, and says whether the trial is done."""
     self.emit.bind_all(self.program.state, self.state)
+    self.emit.bind_all(self.program.prepared, self.prepared)
     self.emit.region(self.program.step, self.state, self.program.state)
     self.emit.bind_all(self.program.state, self.state)
     return self.emit.flag(self.program.done)

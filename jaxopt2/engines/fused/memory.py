@@ -83,7 +83,8 @@ class Buffer:
       value, mask = mask.select(value, old), None
     if mask is None:
       # Or LLVM turns a blend into a masked store, which is ten times slower on AMD before Zen 4.
-      code.do(f"store {'volatile ' * self.varying}{value}, {place}")
+      volatile = "volatile " if self.varying and value.text in code.blends else ""
+      code.do(f"store {volatile}{value}, {place}")
     else:
       with code.when(mask):
         code.do(f"store {value}, {place}")

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxopt2.engines.fused.elementwise import ELEMENTWISE
 from jaxopt2.engines.fused.graph import Builder, Op, Region, Unsupported, Value, prune, value_like
+from jaxopt2.engines.fused.invariants import hoist
 from jaxopt2.engines.fused.rewrites import REWRITES
 from jaxopt2.engines.fused.schedule import Schedule
 from jaxopt2.engines.fused.tiling import tile
@@ -26,11 +27,16 @@ _MOST_OPERATIONS = 20_000  # LLVM would take minutes over more.
 
 @dataclasses.dataclass(eq=False)
 class Program:
-  """The four parts of a `Loop`. `constants` are large arrays, passed to the kernel as operands."""
+  """The four parts of a `Loop`. `constants` are large arrays, passed to the kernel as operands.
+
+  `prepare` gives the values `prepared`, which every step reads and none changes.
+  """
 
   operands: list[Value]
   constants: list[Value]
   state: list[Value]
+  prepared: list[Value]
+  prepare: Region
   init: Region
   step: Region
   done: Region
@@ -38,7 +44,7 @@ class Program:
 
   @property
   def regions(self) -> tuple[Region, ...]:
-    return self.init, self.step, self.done, self.finish
+    return self.prepare, self.init, self.step, self.done, self.finish
 
   @property
   def float_bytes(self) -> int:
@@ -47,7 +53,7 @@ class Program:
   @functools.cached_property
   def work(self) -> int:
     """Roughly, the instructions in a step."""
-    return Schedule([self.step], ()).work(self.step)
+    return Schedule([self.step]).work(self.step)
 
   def arguments(self, batch: Batch, operands: Sequence[jax.Array]) -> list[jax.Array | np.ndarray]:
     return [*batch.flatten(operands), *(np.asarray(value.constant) for value in self.constants)]
@@ -78,9 +84,12 @@ def read_loop(loop: Loop, platform: str, block_elements: int) -> Program:
     _check(op)
   if len(ops) > _MOST_OPERATIONS:
     raise Unsupported(f"the step has {len(ops):,} operations; the limit is {_MOST_OPERATIONS:,}")
-  tile(graph, regions[1], block_elements)
+  # A GPU has arithmetic to spare, but not on-chip memory.
+  prepare, prepared = hoist(graph, regions[1]) if platform == "cpu" else (Region([], [], []), [])
+  for region in (prepare, regions[1]):
+    tile(graph, region, block_elements)
   constants = [v for v in graph.constants if v in used and v.size > _LARGEST_EMBEDDED_CONSTANT]
-  return Program(operands, constants, state, *regions)
+  return Program(operands, constants, state, prepared, prepare, *regions)
 
 
 def _check(op: Op) -> None:

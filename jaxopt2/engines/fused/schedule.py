@@ -20,17 +20,16 @@ _AGAIN = "again"  # Stands for a reader that may want an element more than once.
 class Schedule:
   """The decisions for a set of regions."""
 
-  def __init__(self, regions: Iterable[Region], varying: Iterable[Value], packs: bool = False):
+  def __init__(self, regions: Iterable[Region], packs: bool = False):
     """With `packs`, an elementary function gets a loop of its own, for `packing`."""
     self._fusable = {*ELEMENTWISE, *VIEWS} - set(FUNCTIONS if packs else ())
     self.lazy: set[Value] = set()
-    self.varying = set(varying)
+    self.varying: set[Value] = set()
     self._reads: dict[Value, dict[Value, bool]] = {}
     self._op_reads: dict[Op, dict[Value, bool]] = {}
     self._costs: dict[Value, int] = {}
     for region in regions:
       self._choose_lazy(region, collections.defaultdict(set), {})
-      self._spread_varying(region)
 
   def _choose_lazy(
     self, region: Region, readers: dict[Value, set[Hashable]], depths: dict[Value, int]
@@ -61,12 +60,14 @@ class Schedule:
         else:
           readers[value] |= {(reader, op, position) for reader in wanted}
 
-  def _spread_varying(self, region: Region) -> None:
+  def spread_varying(self, region: Region, sources: Iterable[Value] = ()) -> None:
+    """Marks `sources`, and all in `region` that depends on a marked value, as varying."""
+    self.varying.update(sources)
     varies = lambda values: any(value in self.varying for value in values)
     for op in region.ops:
       if op.name == "cond":
         for branch in op.regions:
-          self._spread_varying(branch)
+          self.spread_varying(branch)
         for i, out in enumerate(op.outputs):
           if varies([*op.inputs, *(branch.results[i] for branch in op.regions)]):
             self.varying.add(out)
@@ -79,8 +80,8 @@ class Schedule:
           ):
             if varies([first, last, *test.results]):
               self.varying.update([carried, out])
-          self._spread_varying(test)
-          self._spread_varying(body)
+          self.spread_varying(test)
+          self.spread_varying(body)
       elif varies(op.inputs):
         self.varying.update(op.outputs)
 
