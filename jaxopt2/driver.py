@@ -110,7 +110,9 @@ def drive(
   def review(run: _Run) -> _Run:
     """Looks at the step that the method now asks for."""
     state, progress = run.state, run.progress
-    settled = stopping.has_settled(state.point, confine(state.trial), progress, run.iterations)
+    settled = stopping.has_settled(
+      state.point, confine(state.trial), start, progress, run.iterations
+    )
     proven = method.newton_step is not None and verdict.model_agrees(
       state.point, *method.newton_step(state), start, progress.total
     )

@@ -15,6 +15,9 @@ from jaxopt2.methods.base import Point, Scalar, check_range, like
 from jaxopt2.trees import epsilon
 
 _FAR = 1e17  # Its square, a common loss, still fits in float32.
+# A parameter this small beside its start counts as zero. Small numbers are as exact in float32 as
+# in float64, and a minimum may well be 1e-9 of its start, so this does not depend on the dtype.
+NOUGHT = 2e-19
 _PATIENCE = 4  # Accepted steps without a gain or a smaller gradient before a run has settled.
 
 
@@ -66,7 +69,13 @@ def level(array: jax.Array) -> float:
 
 def sizes(params: jax.Array, start: jax.Array) -> jax.Array:
   """Each parameter's magnitude. The start's share ends a run towards exactly zero."""
-  return jnp.abs(params) + 1e-3 * jnp.abs(start)
+  return jnp.abs(params) + NOUGHT / epsilon(params) * jnp.abs(start)
+
+
+def is_slight(move: jax.Array, params: jax.Array, start: jax.Array) -> jax.Array:
+  """Whether `move` leaves the first half of every parameter's digits alone. True for NaN."""
+  scale = jnp.max(jnp.abs(params)) + jnp.abs(start)
+  return ~jnp.any(jnp.abs(move) > epsilon(move) ** 0.5 * jnp.abs(params) + 1e3 * NOUGHT * scale)
 
 
 def sensitivity(point: Point, start: jax.Array) -> jax.Array:
@@ -136,16 +145,19 @@ def has_escaped(point: Point, start: jax.Array) -> jax.Array:
 
 
 def has_settled(
-  point: Point, trial: jax.Array, progress: Progress, iterations: jax.Array
+  point: Point, trial: jax.Array, start: jax.Array, progress: Progress, iterations: jax.Array
 ) -> jax.Array:
   """Whether the method has idled, has no slope left, or asks for a step lost in rounding."""
   move = jnp.abs(point.project(point.grad)) @ jnp.abs(trial - point.params)
   idled = progress.idle >= _PATIENCE + (iterations >> 3)  # A slow method needs longer to show gain.
   eps, yardstick = epsilon(move), jnp.minimum(jnp.abs(point.value), progress.total)
-  flat = progress.sensitivity < eps * jnp.maximum(yardstick, 1e-6 * eps * progress.since_restart)
+  flat = progress.sensitivity < jnp.maximum(eps * yardstick, NOUGHT**2 * progress.since_restart)
   # Where the value has nothing more to show, the last few digits are not worth their evaluations.
   least = jnp.where(progress.sensitivity < level(move) * yardstick, eps**0.6, eps**0.875)
-  return ~(move > least * progress.sensitivity) | idled | flat  # Negated to catch a NaN trial.
+  lost = ~(move > least * progress.sensitivity)  # Negated to catch a NaN trial.
+  # A small parameter may still be far off, though the rounding of a large one matters more.
+  lost = lax.cond(lost, lambda: is_slight(trial - point.params, point.params, start), lambda: lost)
+  return lost | idled | flat
 
 
 def judge_window(

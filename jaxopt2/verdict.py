@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxopt2.methods.base import Point
-from jaxopt2.stopping import level, sizes
+from jaxopt2.stopping import is_slight, level
 from jaxopt2.trees import epsilon, select
 
 _MAX_PROBES = 24
@@ -51,7 +51,8 @@ class Finding(NamedTuple):
 
 def _reach(best: Point, start: jax.Array) -> jax.Array:
   """How far each parameter might plausibly move. One that is near zero need not stay there."""
-  return sizes(best.params, start) + jnp.where(start == 0, 1, jnp.minimum(jnp.abs(start), 1))
+  floor = jnp.where(start == 0, 1, jnp.minimum(jnp.abs(start), 1))
+  return jnp.abs(best.params) + 1e-3 * jnp.abs(start) + floor
 
 
 def _yardstick(best: Point, variation: jax.Array) -> jax.Array:
@@ -69,10 +70,14 @@ def is_level(grad: jax.Array, best: Point, start: jax.Array, variation: jax.Arra
   return most <= level(grad) * _yardstick(best, variation)
 
 
-def _rounding(stiffness: jax.Array) -> jax.Array:
-  """The rise from a minimum when the parameters are wrong in their last digit or so."""
+def _rounding(stiffness: jax.Array, point: Point) -> jax.Array:
+  """The rise from a minimum when the parameters are wrong in their last digit or so.
+
+  The gradient limits it too, since `stiffness` may come from beyond where the function is quadratic.
+  """
   eps = epsilon(stiffness)
-  return eps**1.75 * stiffness + float(jnp.finfo(stiffness.dtype).tiny) / eps**0.5
+  most = eps**0.5 * (jnp.abs(point.grad) @ jnp.abs(point.params))
+  return jnp.minimum(eps**1.75 * stiffness, most) + float(jnp.finfo(most.dtype).tiny) / eps**0.5
 
 
 def model_agrees(
@@ -85,7 +90,7 @@ def model_agrees(
   assert point.curvature is not None
   eps = epsilon(step)
   stiffness = jnp.diagonal(point.curvature) @ point.params**2
-  gain, rounding = jnp.abs(point.grad @ step) / 2, _rounding(stiffness)
+  gain, rounding = jnp.abs(point.grad @ step) / 2, _rounding(stiffness, point)
   short = jnp.all(jnp.abs(step) <= eps**0.6 * _reach(point, start))
   variation = jnp.maximum(total, stiffness)
   exact = (gain <= rounding) | (short & (gain <= eps * _yardstick(point, variation)))
@@ -124,20 +129,29 @@ def after_probe(
   moved = model._replace(params=model.params + length * d, grad=model.grad + length * y)
 
   variation = jnp.maximum(total, stiffness)
-  yardstick, rounding = _yardstick(best, variation), _rounding(stiffness)
-  distance = jnp.max(jnp.abs(moved.params - best.params) / reach)
+  yardstick, rounding = _yardstick(best, variation), _rounding(stiffness, best)
+  move = moved.params - best.params
+  distance = jnp.max(jnp.abs(move) / reach)
   within = lambda power: (distance <= 4 * eps**power) & (gain <= eps**power * total)
-  exact = (gain <= 4 * eps * yardstick + rounding) | within(1)
-  # Cancellation inside the loss hides the last half of a minimum's digits.
-  near = exact | (gain <= eps**0.5 * yardstick) | within(0.5)
-  at_zero = jnp.abs(best.value) <= rounding + jnp.where(exact, 4 * gain, 0)
+  # Rounding near the origin is as fine as the parameters are small, so it would excuse nothing.
+  at_origin = jnp.all(jnp.abs(best.params) <= eps**0.5 * reach)
+  rounding = jnp.where(at_origin, jnp.maximum(rounding, eps**2 * total), rounding)
+  rounded = (gain <= 4 * eps * yardstick + rounding) | within(1)
+  at_zero = jnp.abs(best.value) <= rounding + jnp.where(rounded, 4 * gain, 0)
   excess = jnp.abs(best.project(moved.grad)) - 1e-4 * jnp.abs(best.project(best.grad))
   explained = jnp.maximum(excess @ reach, excess @ jnp.abs(best.params)) <= 0
   resolved = is_level(moved.grad, best, start, variation) | explained | at_zero | ~curved
   complete = resolved | (survey.probes + 1 >= min(2 * start.size + 2, _MAX_PROBES))
   # Probes that run out have met a valley too narrow for the dtype, or too many directions to try.
   doubtful = complete & ~resolved
-  exact, near = exact & ~(doubtful & (start.size <= _MAX_PROBES // 2)), exact | (near & ~doubtful)
+  narrow = doubtful & (start.size <= _MAX_PROBES // 2)
+  # Parameters that have no effect make such a valley too, but then the probes find nothing in it.
+  sloping = narrow & (gain > level(gain) * yardstick) & ~within(1)
+  slight = (gain <= 4 * eps * yardstick) | is_slight(move, best.params, start)
+  exact = rounded & slight & ~narrow
+  # Cancellation inside the loss hides the last half of a minimum's digits.
+  blurred = ((gain <= eps**0.5 * yardstick) | within(0.5)) & ~doubtful
+  near = (rounded & ~sloping) | blurred
   downhill = reach * best.project(moved.grad)
   direction = downhill @ (reach * y / curvature) * (d / reach) - downhill
   ahead = Survey(survey.probes + 1, jnp.minimum(survey.span, eps**0.5), gain, stiffness)

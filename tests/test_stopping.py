@@ -63,6 +63,32 @@ def test_a_narrow_valley_is_not_a_minimum(dtype):
   assert np.all(results.value[results.success] < 1.01 * meyer.minima[0])
 
 
+def scattered_runs(name):
+  """The default method in float32, from around 1, 10 and 100 times the standard start."""
+  problem = MGH[name]
+  scatter = 1 + 0.1 * np.random.default_rng(0).normal(size=(3, 30, problem.start.size))
+  starts = np.concatenate(scatter * [[problem.scaled_start(factor)] for factor in (1, 10, 100)])
+  return jax.device_get(jax.vmap(lambda x: jo.minimise(problem.loss, x))(np.float32(starts)))
+
+
+def test_a_large_parameters_rounding_does_not_excuse_a_small_ones_error():
+  results = scattered_runs("brown_badly_scaled")
+  assert np.mean(results.success) > 0.9
+  np.testing.assert_allclose(results.params[results.success] / [1e6, 2e-6], 1, atol=2e-3)
+
+
+def test_a_parameter_far_below_its_start_is_not_taken_for_zero():
+  results = scattered_runs("brown_almost_linear")  # It has a second minimum, of 1.
+  assert np.mean(results.success) > 0.6 and np.all(results.value[results.success] < 1.01)
+  result = jo.minimise(lambda x: jnp.sum((1e9 * x - 3) ** 2), np.float32([1, 2]))
+  assert result.success
+  np.testing.assert_allclose(result.params, 3e-9, rtol=1e-3)
+
+
+def test_a_singular_minimum_at_the_origin_is_a_success():
+  assert np.mean(scattered_runs("powell_singular").success) > 0.9
+
+
 @jax.custom_jvp
 def misleading(x):
   return x @ x

@@ -12,8 +12,10 @@ from jaxopt2.methods import quasi_newton as qn
 from jaxopt2.methods.davidon import Factored, factored_directions
 from jaxopt2.methods.secant import GREENSTADT, PEARSON, projected_directions, symmetric_update
 from jaxopt2.methods.self_scaling import SWITCHES, oren_member
+from jaxopt2.symmetric import Symmetric
 
 N, CASES = 6, 200
+family_update = lambda h, step, member: qn.family_update(Symmetric(h), step, member).dense()
 DEFINITE = {
   "dfp": lambda a, b, c: (1, 0),
   "bfgs": lambda a, b, c: (1, 1),
@@ -24,7 +26,7 @@ DEFINITE = {
 }
 MEMBERS = DEFINITE | {"rank one": qn.rank_one_member}
 UPDATES = {
-  **{name: lambda h, step, m=m: qn.family_update(h, step, m) for name, m in MEMBERS.items()},
+  **{name: lambda h, step, m=m: family_update(h, step, m) for name, m in MEMBERS.items()},
   **{f"pearson {number}": update for number, update in PEARSON.items()},
   **{f"greenstadt {number}": update for number, update in GREENSTADT.items()},
 }
@@ -95,9 +97,7 @@ def test_eq_12_gives_the_textbook_formulas(cases, updated):
 
 def test_no_theta_is_better_conditioned_than_davidons(cases, updated):
   h, step = cases
-  with_theta = lambda theta: jax.vmap(lambda *c: qn.family_update(*c, lambda *_: (1, theta)))(
-    h, step
-  )
+  with_theta = lambda theta: jax.vmap(lambda *c: family_update(*c, lambda *_: (1, theta)))(h, step)
   scanned = condition(h, jax.jit(jax.vmap(with_theta))(np.linspace(-3, 4, 57)))
   assert np.all(condition(h, updated["davidon"]) <= scanned.min(0) * (1 + 1e-9))
   a, b, c = products(h, step)
@@ -148,7 +148,8 @@ RULES = {
 def inverse_hessian(memory):
   if isinstance(memory, Factored):
     return memory.j @ memory.j.T
-  return memory[0] if isinstance(memory, tuple) else memory
+  h = memory[0] if isinstance(memory, tuple) else memory
+  return h.dense() if isinstance(h, Symmetric) else h
 
 
 @pytest.mark.parametrize("name", RULES)
@@ -187,7 +188,7 @@ def test_shanno_phua_scales_h_once(name):
   expected = factor * np.eye(N)
   for step in first._replace(length=first.length / factor), *later:
     expected = jax.jit(UPDATES["davidon"])(expected, step)
-  np.testing.assert_allclose(h, expected, atol=1e-12)
+  np.testing.assert_allclose(h.dense(), expected, atol=1e-12)
 
 
 def run_by_hand(method, loss, start, evaluations):

@@ -5,6 +5,7 @@ import pytest
 import jaxopt2 as jo
 from jaxopt2.methods.quasi_newton import family_update
 from jaxopt2.methods.self_scaled_broyden import al_baali
+from jaxopt2.symmetric import Symmetric
 
 N, CASES = 5, 300
 RNG = np.random.default_rng(0)
@@ -16,7 +17,8 @@ GRAD = RNG.normal(size=(CASES, N))
 def updated(h, a, grad, theta):
   s = -h @ grad
   step = jo.Step(s, a @ s, grad + a @ s, grad, s, 1.0, 0.0)
-  return family_update(h, step, lambda a, b, c: al_baali(a, b, c, N, theta)), s, a @ s
+  h = family_update(Symmetric(h), step, lambda a, b, c: al_baali(a, b, c, N, theta))
+  return h.dense(), s, a @ s
 
 
 @pytest.mark.parametrize("theta", [None, 0, 0.5, 1])

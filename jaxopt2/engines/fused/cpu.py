@@ -57,7 +57,9 @@ class Kernel:
 def build(program: Program, batch: Batch, lanes: int) -> Kernel:
   if os.name != "posix":
     raise Unsupported("it needs POSIX threads, which this system lacks")
-  code = Code(Module(lanes, program.float_bytes, quick_division=native.vector_bytes() < 64), " contract")
+  code = Code(
+    Module(lanes, program.float_bytes, quick_division=native.vector_bytes() < 64), " contract"
+  )
   inputs = len(program.operands) + len(program.constants)
   pointers, queue = native.worker_inputs(code, inputs, len(program.finish.results))
   pack = max(4 * native.vector_bytes() // (lanes * program.float_bytes), 2)  # Four registers.

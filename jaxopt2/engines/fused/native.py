@@ -82,7 +82,9 @@ def finish_module(worker: Code) -> str:
   """Ends the worker function, and adds the thread entry and the handler."""
   width = '"prefer-vector-width"="512" "min-legal-vector-width"="512"'  # Or LLVM halves AVX-512.
   signature = "ptr %frame, ptr %counter, ptr noalias align 64 %memory"
-  worker.define("work", f"internal void @work({signature}) noinline nounwind alignstack(64) {width}", "ret void")
+  worker.define(
+    "work", f"internal void @work({signature}) noinline nounwind alignstack(64) {width}", "ret void"
+  )
 
   # A thread's record holds the three arguments of `work`, then its handle and whether it started.
   code = Code(worker.module)

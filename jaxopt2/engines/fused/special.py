@@ -1,7 +1,6 @@
 """The error and gamma functions as IR, for activations and likelihoods."""
 
 import math
-from collections.abc import Callable
 from fractions import Fraction
 
 import numpy as np

@@ -1,0 +1,75 @@
+"""Work that the CPU compiler skips or moves, which must leave results as XLA's."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+from jaxopt2 import engines
+from jaxopt2.engines.primitive import plans
+from jaxopt2.symmetric import Symmetric
+from jaxopt2.trees import jaxopt2_unread
+from tests.engines.harness import LAYOUTS, assert_close
+
+pytestmark = pytest.mark.parametrize("engine", LAYOUTS)
+RNG = np.random.default_rng(0)
+STEPS = np.arange(1, 12, dtype=np.int32) % 5 + 1  # So that lanes are refilled at different times.
+
+
+def repeated(change, first, engine, finish=lambda state: state):
+  """A trial that applies `change(state, count, *data)` to `first(*data)`, `steps` times."""
+
+  def trial(steps, *data):
+    init = lambda: (first(*data), jnp.int32(0))
+    step = lambda carry: (change(*carry, *data), carry[1] + 1)
+    return engines.run(init, step, lambda c: c[1] >= steps, lambda c: finish(c[0]), engine)
+
+  return trial
+
+
+def compare(make, engine, *data, in_axes=0):
+  assert_close(*(jax.jit(jax.vmap(make(e), in_axes))(STEPS, *data) for e in (engine, "vmap")))
+
+
+@pytest.mark.parametrize("size", [1, 2, 7, 19])
+def test_a_symmetric_matrix_in_lanes_that_branch_apart(size, engine):
+  def change(state, count, v, w):
+    h, x = state
+    x = jnp.tanh(h @ x)
+    # A lane that skips the update holds NaN in its vectors.
+    u = jnp.where(count % 3 == 1, x, jnp.nan)
+    update = lambda: (0.9 * h).updated(1.1, (u, w), (w, u), (v, v))
+    return lax.switch(count % 3, [lambda: h, update, lambda: Symmetric.diagonal(x)]), x
+
+  first = lambda v, w: (Symmetric.diagonal(w).updated(1.0, (v, v)), v)
+  make = lambda engine: repeated(change, first, engine, lambda s: (s[0].dense(), s[1]))
+  compare(make, engine, *RNG.normal(size=(2, len(STEPS), size)))
+
+
+@pytest.mark.parametrize("in_axes", [(0, 0, 0), (0, None, 0), (0, None, None)])
+def test_work_on_the_data_alone(in_axes, engine):
+  def change(x, count, t, y):
+    index = (49 * jnp.ones_like(t) / (0 * t[0] + 49)).astype(jnp.int32)  # 49 * (1 / 49) < 1.
+    fit = jnp.sin(x[0] * jnp.log(t)) / jnp.sqrt(t) - lax.lgamma(y) / y.sum() + index
+    return x / x.sum() + jnp.stack([fit.mean(), (fit / x[1]).max()]) ** 2
+
+  data = [RNG.uniform(1, 2, 400 if axis is None else (len(STEPS), 400)) for axis in in_axes[1:]]
+  make = lambda engine: repeated(change, lambda t, y: t[:2], engine)
+  compare(make, engine, *data, in_axes=in_axes)
+  program = plans(jax.vmap(make("fused"), in_axes), STEPS, *data, platform="cpu")[0].kernel.program
+  in_step = {op.name for op in program.step.walk()}
+  assert "sin" in in_step and not in_step & {"log", "sqrt", "lgamma"}
+
+
+def test_a_value_that_is_not_read_does_not_disturb_those_that_are(engine):
+  def change(state, count, v):
+    total, scratch = state
+    busy = (count + (v[0] > 0)) % 2 == 0
+    work = lambda: (total + 1, (scratch[0] * 2, scratch[1] + 1))
+    total, scratch = lax.cond(busy, work, lambda: (total, jaxopt2_unread(scratch)))
+    scratch = lax.cond(busy, lambda: scratch, lambda: (v + count, v[1]))
+    return total + scratch[0] * scratch[1], scratch
+
+  make = lambda engine: repeated(change, lambda v: (v, (v, v[0])), engine)
+  compare(make, engine, RNG.normal(size=(len(STEPS), 6)))
