@@ -62,7 +62,8 @@ def draw_conditioning(panel: Any) -> None:
   print(markdown_table(["Degree", *conditions], rows))
 
 
-def main(trials: int, key: jax.Array, out: Path) -> None:
+def main(trials: int, seed: int, out: Path) -> None:
+  key = jax.random.key(seed)
   figure, axes = new_figure(1, 3, size=(10.5, 3.7))
   header = ["Root mean squared error"]
   rows: dict[str, list[str]] = {}

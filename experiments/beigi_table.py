@@ -96,8 +96,8 @@ def cells(runs: Runs, paper: tuple[float, ...] | None = None) -> list[str]:
   return row
 
 
-def main(trials: int, key: jax.Array, out: Path) -> None:
-  keys = jax.random.split(key, trials)
+def main(trials: int, seed: int, out: Path) -> None:
+  keys = jax.random.split(jax.random.key(seed), trials)
   figure, panels = new_figure(1, 2, (10, 3.6), sharey=True)
   as_in_paper, level = [], []
   for (title, make), panel in zip(PROBLEMS.items(), panels, strict=True):

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
-from absl import app, flags
+from absl import app, flags, logging
 
 from experiments.benchmarks.suites import SUITES
 from experiments.benchmarks.timing import Timing, measure
@@ -84,7 +84,21 @@ def _table(rows: dict[str, list[Timing]]) -> str:
   table = markdown_table(["work", "ratio", "ours", *columns, "best other", *columns], lines)
   if len(ratios) > 1 and all(ratio > 0 for ratio in ratios):
     table += f"\n\nGeometric mean of the ratios: {statistics.geometric_mean(ratios):.3g}"
-  return table
+  return "\n\n".join([table, *_arithmetic_table(rows)])
+
+
+def _arithmetic_table(rows: dict[str, list[Timing]]) -> list[str]:
+  """The last column is the ratio if the kernel did the same arithmetic at the core's peak."""
+  lines = []
+  for case, timings in rows.items():
+    if len(timings) > 1 and (ours := timings[0]).operations and ours.peak:
+      rate, peer = ours.operations_per_second or 0, max(t.solved_per_second for t in timings[1:])
+      ceiling = ours.solved_per_second / (peer or float("nan")) * ours.peak / rate
+      speeds = f"{1e9 * ours.operations / rate:,.0f}", f"{rate / 1e9:.1f}", f"{ours.peak / 1e9:.1f}"
+      shares = f"{rate / ours.peak:.0%}", f"{ceiling:.3g}"
+      lines.append([case, f"{ours.operations:,.0f}", *speeds, *shares])
+  header = ["work", "operations an evaluation", "ns", "GFLOP/s", "peak", "share", "ratio at peak"]
+  return [markdown_table(header, lines)] if lines else []
 
 
 def _time_command(*arguments: str) -> list[str]:
@@ -98,6 +112,7 @@ def _time_command(*arguments: str) -> list[str]:
 
 
 def main(argv: list[str]) -> None:
+  logging.set_verbosity(logging.WARNING)  # JAX lists every backend that it did not find.
   if _CHILD.value:
     return _run_case(*_CHILD.value)
   known = {"suite": [*SUITES, "command"], "dtype": ["float64", "float32"]}

@@ -68,8 +68,8 @@ def compare(name: str, trials: int, rng: np.random.Generator) -> list[Any]:
   return [name, f"{active:.0%}", tally(fits.value, peers[0]), tally(minima.value, peers[1])]
 
 
-def main(trials: int, key: jax.Array, out: Path) -> None:
-  rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+def main(trials: int, seed: int, out: Path) -> None:
+  rng = np.random.default_rng([0, seed])
   header = [
     "Model",
     "Parameters on a bound",

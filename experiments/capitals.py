@@ -5,8 +5,9 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from absl import app, flags
+from absl import flags
 
+from experiments.launching import launch
 from jaxopt2.handwriting import files, letters, report
 from jaxopt2.studies.figures import save_figure
 from jaxopt2.studies.tables import percent
@@ -15,7 +16,8 @@ FEW, FULL = "2 + 2 a character", "Two thirds to train, one third to test"
 STARTS = 5  # Of the full training.
 
 
-def run(path: str | None, trials: int, seed: int, out: Path) -> None:
+def main(trials: int, seed: int, out: Path) -> None:
+  path = flags.FLAGS.data
   if path is None:
     print("No --data given: reading scikit-learn's digits in place of A-F.", file=sys.stderr)
   data = letters.split(files.bundled_digits() if path is None else files.read_capitals(path))
@@ -29,20 +31,8 @@ def run(path: str | None, trials: int, seed: int, out: Path) -> None:
   print(f"Figure: {picture}")
 
 
-def main(_: list[str]) -> None:
-  jax.config.update("jax_enable_x64", True)
-  options = flags.FLAGS
-  try:
-    run(options.data, options.trials, options.seed, Path(options.out))
-  except files.DataError as error:
-    sys.exit(str(error))
-
-
 if __name__ == "__main__":
   flags.DEFINE_string(
     "data", None, "binaryalphadigs.mat, or strokes as .json. By default, scikit-learn's digits."
   )
-  flags.DEFINE_integer("trials", 100, "Draws of the paper's protocol.", lower_bound=1)
-  flags.DEFINE_integer("seed", 0, "Decides the draws and the starts.", lower_bound=0)
-  flags.DEFINE_string("out", "results/capitals", "The folder for the figure.")
-  app.run(main)
+  launch(main, 100, "Draws of the paper's protocol.", "results/capitals", (files.DataError,))

@@ -153,7 +153,7 @@ def judge(name: str, outcome: Outcome) -> tuple[int, bool]:
   return 0, 2 * nearby.cost < 0.99 * value - floor
 
 
-def main(trials: int, key: jax.Array, out: Path) -> None:
+def main(trials: int, seed: int, out: Path) -> None:
   sizes = [run_size(size) for size in sorted({problem.start.size for problem in MGH.values()})]
   columns = {}
   for label in sizes[0]:

@@ -6,11 +6,12 @@ On one seed we pick each method's most reliable setting, and its fastest by expe
 
 import math
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
-import jax
-from absl import app, flags
+from absl import flags
 
+from experiments.launching import launch, run_study
 from experiments.van_der_smagt import PROBLEMS
 from jaxopt2 import studies
 from jaxopt2.studies.catalogue import PAPER_METHODS
@@ -105,37 +106,32 @@ def details(by_problem: dict[str, Entries]) -> str:
   return markdown_table(["Problem", "Method", "Tuned for", "Setting", "Success %", "ERT"], rows)
 
 
-def main(_: list[str]) -> None:
-  jax.config.update("jax_enable_x64", True)
+def main(trials: int, seed: int, out: Path) -> None:
+  """Tuning uses the next seed, so that the reported starts had no say in it."""
   options = flags.FLAGS
 
   def run(problem: str, grid: Any, trials: int, seed: int) -> studies.Results:
     study = studies.Study(
       [problem], METHODS, grid, trials, seed, max_evaluations=options.budget, curves=0
     )
-    plan = studies.plan(study)
-    folder = studies.own_folder(plan, options.out)  # An interrupted run resumes from it.
-    return studies.run(plan, folder, report=False, progress=studies.ProgressLine())
+    return run_study(study, out)
 
   by_problem = {}
   for problem in PROBLEMS:
-    trials = options.tuning_trials * (10 if problem == "xor" else 1)
-    chosen = best_entries(run(problem, GRID, trials, options.seed + 1))
-    fresh = run(problem, grid_of(chosen), options.trials, options.seed)
+    tuning = options.tuning_trials * (10 if problem == "xor" else 1)
+    chosen = best_entries(run(problem, GRID, tuning, seed + 1))
+    fresh = run(problem, grid_of(chosen), trials, seed)
     by_problem[problem] = {
       key: fresh.select(method=outcome.cell.method, **outcome.cell.settings)
       for key, outcome in chosen.items()
     }
   print(conclusions(by_problem), details(by_problem), sep="\n\n")
-  print(f"\nFor a study's figures: jaxopt2 --replot --out={options.out}/FOLDER")
+  print(f"\nFor a study's figures: jaxopt2 --replot --out={out}/FOLDER")
 
 
 if __name__ == "__main__":
-  flags.DEFINE_integer("trials", 1_000, "Starts behind each reported figure.", lower_bound=1)
   flags.DEFINE_integer(
     "tuning_trials", 64, "Starts for each setting; XOR gets ten times as many.", lower_bound=1
   )
   flags.DEFINE_integer("budget", 20_000, "Evaluations that any trial may take.", lower_bound=1)
-  flags.DEFINE_integer("seed", 0, "Of the reported starts. Tuning uses the next.", lower_bound=0)
-  flags.DEFINE_string("out", "results/fair_settings", "The folder for the studies.")
-  app.run(main)
+  launch(main, 1_000, "Starts behind each reported figure.", "results/fair_settings")

@@ -56,8 +56,8 @@ def strategies(contest: Contest) -> dict[str, Trial]:
   }
 
 
-def main(trials: int, key: jax.Array, out: Path) -> None:
-  keys = jax.random.split(key, trials)
+def main(trials: int, seed: int, out: Path) -> None:
+  keys = jax.random.split(jax.random.key(seed), trials)
   figure, panels = new_figure(1, len(CONTESTS), (10, 4.6), sharey=True)
   for (title, contest), panel in zip(CONTESTS.items(), panels, strict=True):
     rows, budgets = [], contest.budgets

@@ -43,7 +43,8 @@ def measure(
   return np.array([[*success_rate(r.success), jo.summarise(r).mean_evaluations] for r in results])
 
 
-def main(trials: int, key: jax.Array, out: Path) -> None:
+def main(trials: int, seed: int, out: Path) -> None:
+  key = jax.random.key(seed)
   figure, axes = new_figure(1, len(TITLES), size=(9.5, 3.6))
   rows: dict[tuple[str, int], list[str]] = {}
   for panel, (name, title) in zip(axes, TITLES.items(), strict=True):

@@ -66,7 +66,8 @@ def draw_one_step(panel: Any) -> None:
   panel.set(title="one step, wide bumps", xlabel="x")
 
 
-def main(trials: int, key: jax.Array, out: Path) -> None:
+def main(trials: int, seed: int, out: Path) -> None:
+  key = jax.random.key(seed)
   figure, (first, *others) = new_figure(1, 4, size=(11, 3.3))
   draw_one_step(first)
   panels, seen, rows = dict(zip(MODELS, others, strict=True)), np.arange(1, SAMPLES + 1), []

@@ -94,7 +94,8 @@ def at_a_million(key: jax.Array, trials: int) -> str:
   return markdown_table(["Method", *columns], rows)
 
 
-def main(trials: int, key: jax.Array, out: Path) -> None:
+def main(trials: int, seed: int, out: Path) -> None:
+  key = jax.random.key(seed)
   options = flags.FLAGS
   if "physics" in options.part:
     print(to_a_low_loss(key, trials, Limits(options.target, 20_000, options.seconds)), end="\n\n")

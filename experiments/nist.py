@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import jax
 from absl import app, flags
 
 import jaxopt2 as jo
@@ -13,7 +12,7 @@ from jaxopt2.studies.tables import markdown_table
 DATA = flags.DEFINE_string("data", None, "The folder of NIST's .dat files.", required=True)
 
 
-def main(trials: int, key: jax.Array, out: Path) -> None:
+def main(trials: int, seed: int, out: Path) -> None:
   rows = []
   for name in nist_data.MODELS:
     try:

@@ -3,10 +3,10 @@
 import sys
 from pathlib import Path
 
-import jax
 import numpy as np
-from absl import app, flags
+from absl import flags
 
+from experiments.launching import launch
 from jaxopt2.handwriting import files, pen, report
 from jaxopt2.studies.figures import save_figure
 from jaxopt2.studies.tables import markdown_table, percent
@@ -17,8 +17,8 @@ PAPER = {ONE_WRITER: "over 87, with 12 units", ACROSS: "the same: it names no wr
 GAPS = {"Spaced": (0.1, 0.4), "Touching or overlapping": (-0.1, 0.1)}
 
 
-def run(folder: str, trials: int, seed: int, out: Path) -> None:
-  known, unseen = files.read_pen_digits(folder)
+def main(trials: int, seed: int, out: Path) -> None:
+  known, unseen = files.read_pen_digits(flags.FLAGS.data)
   rng = np.random.default_rng(seed)
   # The one writer comes from the test file, which had no say in the settings.
   draws = {
@@ -45,18 +45,6 @@ def run(folder: str, trials: int, seed: int, out: Path) -> None:
   print(f"\nFigure: {out / 'pen-digits.png'}")
 
 
-def main(_: list[str]) -> None:
-  jax.config.update("jax_enable_x64", True)
-  options = flags.FLAGS
-  try:
-    run(options.data, options.trials, options.seed, Path(options.out))
-  except files.DataError as error:
-    sys.exit(str(error))
-
-
 if __name__ == "__main__":
   flags.DEFINE_string("data", ".", "The folder with pendigits-orig.tra and .tes, plain or .gz.")
-  flags.DEFINE_integer("trials", 100, "Draws of the paper's protocol.", lower_bound=1)
-  flags.DEFINE_integer("seed", 0, "Decides the draws and the starts.", lower_bound=0)
-  flags.DEFINE_string("out", "results/pen_digits", "The folder for the figure.")
-  app.run(main)
+  launch(main, 100, "Draws of the paper's protocol.", "results/pen_digits", (files.DataError,))

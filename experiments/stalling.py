@@ -39,7 +39,8 @@ def draw_paths(panel: Any) -> None:
   panel.set(title="a hill and a bowl", aspect="equal")
 
 
-def main(trials: int, key: jax.Array, out: Path) -> None:
+def main(trials: int, seed: int, out: Path) -> None:
+  key = jax.random.key(seed)
   figure, (left, middle, right) = new_figure(1, 3, size=(11, 3.6))
   draw_paths(left)
   problem, rows = jo.problems.sincos(), []

@@ -24,9 +24,11 @@ estimate = functools.partial(
 )
 
 
-def main(trials: int, key: jax.Array, out: Path) -> None:
+def main(trials: int, seed: int, out: Path) -> None:
   errors = [
-    jax.jit(functools.partial(estimate, network=jo.Network((1, units, 1)), draws=trials))(key)
+    jax.jit(functools.partial(estimate, network=jo.Network((1, units, 1)), draws=trials))(
+      jax.random.key(seed)
+    )
     for units in HIDDEN
   ]
   representation, *per_draw = map(np.array, zip(*errors, strict=True))

@@ -8,10 +8,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import jax
-from absl import app, flags
-
 import jaxopt2 as jo
+from experiments.launching import launch, run_study
 from jaxopt2 import studies
 from jaxopt2.problems.van_der_smagt import sincos_samples, tan_samples
 from jaxopt2.studies import plots
@@ -127,22 +125,13 @@ def save_figures(results: studies.Results, out: Path) -> None:
   save_figure(sheet, out / "van-der-smagt.png")
 
 
-def main(_: list[str]) -> None:
-  jax.config.update("jax_enable_x64", True)
-  options, out = flags.FLAGS, Path(flags.FLAGS.out)
-  study = studies.Study(
-    list(PROBLEMS), contenders(), trials=options.trials, seed=options.seed, curves=0
-  )
-  plan = studies.plan(study)
-  folder = studies.own_folder(plan, out)  # An interrupted run resumes from it.
-  results = studies.run(plan, folder, report=False, progress=studies.ProgressLine())
+def main(trials: int, seed: int, out: Path) -> None:
+  study = studies.Study(list(PROBLEMS), contenders(), trials=trials, seed=seed, curves=0)
+  results = run_study(study, out)
   print(table(results))
   save_figures(results, out)
-  print(f"\nFigures: {out}\nTrials: {folder}")
+  print(f"\nFigures: {out}\nTrials: {results.folder}")
 
 
 if __name__ == "__main__":
-  flags.DEFINE_integer("trials", 10_000, "Starts for each cell of the table.", lower_bound=1)
-  flags.DEFINE_integer("seed", 0, "Decides the starts.", lower_bound=0)
-  flags.DEFINE_string("out", "results/van_der_smagt", "The folder for figures and trials.")
-  app.run(main)
+  launch(main, 10_000, "Starts for each cell of the table.", "results/van_der_smagt")

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxopt2.methods.base import Method, check_range
-from jaxopt2.staging import Staged, shape_of, stage
+from jaxopt2.staging import Staged, shape_of, stage_unless_unchanged
 from jaxopt2.trees import full_precision
 
 MAX_EVALUATIONS = 2**31 - 1
@@ -57,7 +57,7 @@ def stage_objective(
   has_aux: bool,
   tidy: Callable[[Any], Any] = lambda output: output,
 ) -> tuple[Staged, list[Any]]:
-  """Traces `fun` once. The result is called as `staged(data, params)` and gives (output, aux).
+  """Traces `fun`. The result is called as `staged(data, params)` and gives (output, aux).
 
   `tidy` is applied to the output.
   `data` holds the arrays and floats in `args` and whatever arrays `fun` closes over. Anything else
@@ -68,12 +68,11 @@ def stage_objective(
   leaves, structure = jax.tree.flatten(tuple(args))
   is_data = [isinstance(leaf, float | np.ndarray | np.floating | jax.Array) for leaf in leaves]
   data = [leaf for leaf, chosen in zip(leaves, is_data, strict=True) if chosen]
+  others = [None if chosen else leaf for leaf, chosen in zip(leaves, is_data, strict=True)]
 
   def call(data: list[Any], params: Any) -> tuple[Any, Any]:
     traced = iter(data)
-    merged = [
-      next(traced) if chosen else leaf for leaf, chosen in zip(leaves, is_data, strict=True)
-    ]
+    merged = [next(traced) if leaf is None else leaf for leaf in others]
     output = fun(params, *jax.tree.unflatten(structure, merged))
     if has_aux and not (isinstance(output, tuple | list) and len(output) == 2):
       raise TypeError("With has_aux=True the function must return a pair, (output, aux).")
@@ -81,7 +80,7 @@ def stage_objective(
     return tidy(output), aux
 
   with full_precision():
-    staged, captured = stage(call, data, jax.tree.map(shape_of, params))
+    staged, captured = stage_unless_unchanged(call, data, jax.tree.map(shape_of, params))
   return staged, [*captured, *data]
 
 

@@ -1,6 +1,7 @@
 """Every experimental or private JAX name that the package uses, kept in one place."""
 
 from jax._src.config import _check_vma as check_varying_axes
+from jax._src.config import trace_context
 from jax._src.dispatch import prim_requires_devices_during_lowering
 from jax.experimental import multihost_utils
 from jax.experimental.custom_partitioning import ArrayMapping, SdyShardingRule, custom_partitioning
@@ -12,4 +13,5 @@ __all__ = [
   "custom_partitioning",
   "multihost_utils",
   "prim_requires_devices_during_lowering",
+  "trace_context",
 ]

@@ -14,7 +14,7 @@ from jaxopt2.methods.marquardt import levenberg_marquardt
 from jaxopt2.result import Result
 from jaxopt2.robust import RobustLoss
 from jaxopt2.solve import Loss, solve
-from jaxopt2.staging import Staged, stage
+from jaxopt2.staging import Staged, stage_unless_unchanged
 from jaxopt2.trees import norm
 
 
@@ -154,7 +154,7 @@ def _stage(
   if not callable(loss):
     raise TypeError(f"loss must be huber(scale), cauchy(scale) or a function; got {loss!r}.")
   squares = staged.out_shapes[0]
-  robust, captured = stage(loss, squares)
+  robust, captured = stage_unless_unchanged(loss, squares)
   if robust.out_shapes != squares:
     raise TypeError("loss must map each squared residual to a number, as huber(scale) does.")
   return Squares(staged, robust), [*data, *captured]

@@ -9,7 +9,8 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from jaxopt2.experimental import check_varying_axes
+from jaxopt2.experimental import check_varying_axes, trace_context
+from jaxopt2.snapshot import MAX_BYTES, Same, snapshot
 
 
 class Staged:
@@ -27,7 +28,7 @@ class Staged:
     outputs = jax.core.eval_jaxpr(self.jaxpr, (), *captured, *jax.tree.leaves(args))
     return jax.tree.unflatten(self.out_tree, outputs)
 
-  @property
+  @functools.cached_property
   def out_shapes(self) -> Any:
     return jax.tree.unflatten(self.out_tree, [shape_of(v.aval) for v in self.jaxpr.outvars])
 
@@ -69,6 +70,31 @@ def stage(function: Callable[..., Any], *args: Any) -> tuple[Staged, list[Any]]:
   return Staged(jaxpr, jax.tree.structure(shapes)), list(closed.consts)
 
 
+@functools.lru_cache(maxsize=32)
+def _remembered(key: Hashable) -> list[tuple[Staged, list[Any]]]:
+  """A place for the trace that goes with `key`."""
+  return []
+
+
+def stage_unless_unchanged(function: Callable[..., Any], *args: Any) -> tuple[Staged, list[Any]]:
+  """`stage`, which takes far longer than a small solve, skipped where it would give the same."""
+  leaves, structure = jax.tree.flatten(args)
+  traced = lambda arrays: any(isinstance(x, jax.core.Tracer) for x in arrays)
+  before = None if traced(leaves) else snapshot((function, structure))
+  if before is None:
+    return stage(function, *args)
+  place = _remembered((before, tuple(map(jax.typeof, leaves)), trace_context()))
+  if not place:
+    staged, captured = stage(function, *args)
+    if staged.jaxpr.effects or traced(captured) or 8 * sum(map(np.size, captured)) > MAX_BYTES:
+      return staged, captured
+    if snapshot((function, structure)) != before:  # It has side effects.
+      return staged, captured
+    # NumPy arrays may be written to later.
+    place.append((staged, [x if isinstance(x, jax.Array) else np.array(x) for x in captured]))
+  return place[0]
+
+
 _CUSTOM_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call")
 
 
@@ -106,26 +132,13 @@ def _pullback(jaxpr: core.Jaxpr) -> core.ClosedJaxpr:
   return jax.make_jaxpr(pull)(*[shape_of(v.aval) for v in jaxpr.invars])
 
 
-class _Same:
-  """Compares by identity, and keeps its object alive so that the identity is not reused."""
-
-  def __init__(self, value: Any):
-    self.value = value
-
-  def __hash__(self) -> int:
-    return id(self.value)
-
-  def __eq__(self, other: object) -> bool:
-    return isinstance(other, _Same) and self.value is other.value
-
-
 def _fingerprint(value: Any) -> Hashable:
   if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
-    consts = tuple(map(_Same, getattr(value, "consts", ())))
+    consts = tuple(map(Same, getattr(value, "consts", ())))
     return _jaxpr_fingerprint(getattr(value, "jaxpr", value)), consts
   if isinstance(value, tuple | list):
     return tuple(map(_fingerprint, value))
-  return value if isinstance(value, Hashable) else _Same(value)
+  return value if isinstance(value, Hashable) else Same(value)
 
 
 def _jaxpr_fingerprint(jaxpr: core.Jaxpr) -> Hashable:
@@ -139,7 +152,7 @@ def _jaxpr_fingerprint(jaxpr: core.Jaxpr) -> Hashable:
   for eqn in jaxpr.eqns:
     params: Hashable
     if eqn.primitive.name == "jit":
-      params = _Same(eqn.params["jaxpr"])  # JAX caches these traces itself.
+      params = Same(eqn.params["jaxpr"])  # JAX caches these traces itself.
     elif eqn.primitive.name in _CUSTOM_DERIVATIVES:
       params = _fingerprint(eqn.params["call_jaxpr"]), _library_rule(eqn)
     else:

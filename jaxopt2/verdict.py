@@ -73,7 +73,7 @@ def is_level(grad: jax.Array, best: Point, start: jax.Array, variation: jax.Arra
 def _rounding(stiffness: jax.Array, point: Point) -> jax.Array:
   """The rise from a minimum when the parameters are wrong in their last digit or so.
 
-  The gradient limits it too, since `stiffness` may come from beyond where the function is quadratic.
+  The gradient limits it too: `stiffness` may come from beyond where the function is quadratic.
   """
   eps = epsilon(stiffness)
   most = eps**0.5 * (jnp.abs(point.grad) @ jnp.abs(point.params))

@@ -21,9 +21,8 @@ def blocks(page):
 PAGES = [page for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]) if blocks(page)]
 
 
-@pytest.mark.parametrize(
-  "path", [*sorted(ROOT.glob("examples/*.py")), *PAGES], ids=lambda p: p.name
-)
+# tests/examples runs the other examples, and checks their results.
+@pytest.mark.parametrize("path", [ROOT / "examples/curve_fitting.py", *PAGES], ids=lambda p: p.name)
 def test_it_runs(path, tmp_path):
   if path.suffix == ".md":
     code, path = "\n".join(blocks(path)), tmp_path / "page.py"

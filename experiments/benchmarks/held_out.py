@@ -91,7 +91,7 @@ def robot_arm() -> Problem:
     tip = jnp.stack([jnp.cos(angles).sum(), jnp.sin(angles).sum()])
     return jnp.sum((tip - jnp.array([3.0, 4.0])) ** 2) + 1e-2 * jnp.sum(jnp.diff(joints) ** 2)
 
-  return Problem(loss, normal(8), 1e-4)
+  return Problem(loss, normal(8), 1e-2)
 
 
 HELD_OUT = (

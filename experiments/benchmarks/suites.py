@@ -68,7 +68,9 @@ def _best_forms(name: str, trial: Callable[[Any], Any], inputs: Any, chunk: int)
 def restarts(make: MakeProblem, trials: int = TRIALS, method: str | None = None) -> Contenders:
   problem = make()
   starts = _starts(problem, trials)
-  yield _batch(_ours(problem, method=method and jo.METHODS[method]()), starts)
+  ours = functools.partial(_ours, problem, method=method and jo.METHODS[method]())
+  one_lane = jax.vmap(ours(engine="fused:1")) if jax.default_backend() == "cpu" else None
+  yield _batch(ours(), starts)._replace(one_lane=one_lane)
   for name, solve in peers.minimisers(problem, _size(starts), BUDGET).items():
     yield from _best_forms(name, _judged(solve, problem.target), starts, min(trials // 8, 100))
 
@@ -180,6 +182,7 @@ _ALL = _SMALL | {name: make for name, (make, _) in workloads.LARGE.items()}
 
 SUITES: dict[str, dict[str, Callable[[], Contenders]]] = {
   "paper": {name: _case(restarts, make, method="bfgs") for name, make in _PAPER.items()},
+  "conjugate": {"sincos": _case(restarts, sincos, method="powell_cg")},
   "million": {"xor": _case(restarts, xor, 1_000_000, "bfgs")},
   "unseen": {name: _case(restarts, make) for name, make in _SMALL.items()},
   "held_out": {make.__name__: _case(restarts, make) for make in held_out.HELD_OUT},

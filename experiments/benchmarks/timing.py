@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from experiments.benchmarks import arithmetic
+
 _SECONDS = 0.7  # Timing goes on for about this long.
 
 
@@ -20,6 +22,7 @@ class Contender(NamedTuple):
     inputs: The same for all contenders.
     chunk: Inputs a call. A slow contender is timed on as many chunks as the time allows.
     call: "batch" jits `run`. "jit" and "eager" call it on one input at a time, without the axis.
+    one_lane: `run` on the fused engine's scalar layout, to have its arithmetic counted.
   """
 
   name: str
@@ -27,6 +30,7 @@ class Contender(NamedTuple):
   inputs: Any
   chunk: int | None = None
   call: str = "batch"
+  one_lane: Callable[[Any], tuple[Any, Any]] | None = None
 
 
 class Timing(NamedTuple):
@@ -36,11 +40,14 @@ class Timing(NamedTuple):
   evaluations: float  # The mean over all trials.
   compile_seconds: float
   memory_bytes: float  # XLA's temporaries and results, the fused engine's workspace included.
+  operations: float | None = None  # Floating-point, in an evaluation and the method's work on it.
+  operations_per_second: float | None = None
+  peak: float | None = None
 
 
 def measure(contender: Contender, alone: Callable[[], contextlib.AbstractContextManager]) -> Timing:
   """`alone` holds off other jobs' timings."""
-  name, run, inputs, chunk, call = contender
+  name, run, inputs, chunk, call, one_lane = contender
   count = len(jax.tree.leaves(inputs)[0])
   chunk = min(chunk or count, count) if call == "batch" else 1
   part = lambda i: slice(i, i + chunk) if call == "batch" else i
@@ -76,7 +83,14 @@ def measure(contender: Contender, alone: Callable[[], contextlib.AbstractContext
   success, evaluations = np.hstack(
     [np.reshape(jax.device_get(r), (2, -1)) for _, r in best.values()]
   )
-  speed = success.sum() / sum(seconds for seconds, _ in best.values())
-  return Timing(
-    name, *map(float, (speed, success.mean(), evaluations.mean(), compile_seconds, memory))
-  )
+  seconds = sum(seconds for seconds, _ in best.values())
+  figures = success.sum() / seconds, success.mean(), evaluations.mean(), compile_seconds, memory
+  timing = Timing(name, *map(float, figures))
+  if one_lane is None:
+    return timing
+  few = jax.tree.map(lambda x: x[: max(count // 50, 1)], inputs)
+  operations = arithmetic.operations_per_evaluation(one_lane, few)
+  with alone():
+    peak = arithmetic.peak_operations_per_second(jax.tree.leaves(inputs)[0].dtype.itemsize)
+  rate = operations * float(evaluations.sum()) / seconds
+  return timing._replace(operations=operations, operations_per_second=rate, peak=peak)

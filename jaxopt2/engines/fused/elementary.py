@@ -157,7 +157,7 @@ def _is_outside(x: Num, low: float, high: float) -> Num:
 
 
 def _nearest_power(x: Num) -> tuple[Num, Num]:
-  """`(k, pattern)`: a normal x is within a factor of sqrt(2) of 2^k, whose exponent bits those are."""
+  """`(k, pattern)`: 2^k is within a factor of sqrt(2) of x, and has `pattern`'s exponent."""
   info = np.finfo(x.dtype)
   pattern = bits(x) + (bits(x.like(1)) - bits(x.like(math.sqrt(0.5))))
   whole = 2.0**info.nmant  # An integer placed in this float's low bits needs no conversion.

@@ -250,7 +250,10 @@ class Emitter:
       WRITERS[op.name](self, op, buffer)
     elif op.name == "reduce":
       with self.stage():
-        for at, value, condition in self.layout.reduce(self._reduction(op)):
+        job = self._reduction(op)
+        for at, value, condition in self.layout.reduce(job):
+          for so_far in op.inputs[1:]:  # A sum over blocks of samples.
+            value = job.combine(self.element(so_far, at), value)
           self.store(buffer, at, value, condition)
     elif op.name in elementwise.FUNCTIONS and self.layout.pack > 1:
       with self.stage():
@@ -266,7 +269,7 @@ class Emitter:
     self.bind(out, buffer)
 
   def _reduction(self, op: Op) -> Reduction:
-    (x,), (out,), axes, combine = op.inputs, op.outputs, op.params["axes"], op.params["combine"]
+    (x, *_), (out,), axes, combine = op.inputs, op.outputs, op.params["axes"], op.params["combine"]
 
     def term(at: Indices, inner: Indices) -> Num:
       kept, summed = iter(at), iter(inner)

@@ -103,7 +103,9 @@ class Schedule:
       found: dict[Value, bool] = {}
       for position, value in enumerate(op.inputs):
         in_step = value.shape == op.outputs[0].shape and (
-          op.name in ELEMENTWISE or (op.name in UPDATES and position == 0)
+          op.name in ELEMENTWISE
+          or (op.name in UPDATES and position == 0)
+          or (op.name == "reduce" and position == 1)
         )
         for source, aligned in self.reads(value).items():
           found[source] = found.get(source, True) and aligned and in_step

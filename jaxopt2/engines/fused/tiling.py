@@ -172,9 +172,12 @@ class _Samples:
           made[op.outputs[0]] = copy(op, self.axis.get(op.outputs[0]), self.members[op])
       results = []
       for value, so_far in zip(wanted, carried, strict=True):
-        name, inputs = combines[value], [so_far, made[value]]
-        inputs += corner(value, self.axis[value]) if value in self.axis else []
-        results.append(graph.op(name, inputs, value.shape, value.dtype))
+        name, inputs, params = combines[value], [so_far, made[value]], {}
+        if value in self.axis:
+          inputs += corner(value, self.axis[value])
+        elif value.size > 1 and (op := made[value].op):
+          name, inputs, params = "reduce", [*op.inputs, so_far], op.params
+        results.append(graph.op(name, inputs, value.shape, value.dtype, **params))
       return results
 
     combines = {

@@ -1,0 +1,218 @@
+"""A record of everything that a Python function could read, to tell when tracing it again is idle.
+
+It follows closures, defaults, globals, attributes and the contents of arrays. Anything that it
+does not fully understand, such as a file, a clock or a random generator, means no snapshot.
+"""
+
+import builtins
+import dis
+import functools
+import types
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
+
+import jax
+import numpy as np
+
+MAX_BYTES = 2**20  # Of arrays, which a snapshot keeps. Copying more costs as much as tracing.
+_MAX_ITEMS = 2000
+
+# Their functions depend on their arguments alone, except those that read files.
+_LIBRARIES = {"jax", "jaxlib", "jaxopt2", "numpy", "math", "itertools", "collections"}
+_READERS = {"load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap", "open_memmap"}
+_BUILTINS = frozenset(
+  """abs all any bool complex dict divmod enumerate filter float hash int isinstance len list map
+  max min object pow range reversed round slice sorted str sum super tuple type zip""".split()
+)
+_CONSTANTS = {type(None), type(...), type(NotImplemented), bool, int, str, bytes, range}
+_FIXED = {
+  object,
+  np.ufunc,
+  type(np.sum),
+  type(jax.jit(abs)),  # JAX keeps its traces itself, whatever becomes of its globals.
+  type(vars(dis.Positions)["lineno"]),  # A field of a named tuple.
+}
+_WRAPPERS: dict[type, tuple[str, ...]] = {
+  slice: ("start", "stop", "step"),
+  functools.partial: ("func", "args", "keywords"),
+  types.MethodType: ("__func__", "__self__"),
+  staticmethod: ("__func__",),
+  classmethod: ("__func__",),
+  property: ("fget",),
+}
+
+
+class _Opaque(Exception):
+  pass
+
+
+class _Plain:
+  """An object no larger than this has nothing outside its `__dict__`."""
+
+
+class _Contents(bytes):
+  def __hash__(self) -> int:
+    return len(self)  # Comparing is far quicker than hashing.
+
+
+class Same:
+  """Compares by identity, and keeps its object alive so that the identity is not reused."""
+
+  __slots__ = ("value",)
+
+  def __init__(self, value: Any):
+    self.value = value
+
+  def __hash__(self) -> int:
+    return id(self.value)
+
+  def __eq__(self, other: object) -> bool:
+    return isinstance(other, Same) and self.value is other.value
+
+
+def snapshot(root: Any) -> Hashable | None:
+  """Equal snapshots promise that `root` behaves alike. None promises nothing."""
+  walk = _Walk()
+  try:
+    walk.visit(root)
+    walk.visit_modules()
+  except (_Opaque, ValueError, RecursionError):  # An empty closure cell raises ValueError.
+    return None
+  return tuple(walk.record)
+
+
+@functools.lru_cache(maxsize=1024)
+def _names(code: types.CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
+  """The globals that `code` reads, and every name that it might use as an attribute."""
+  instructions = list(dis.get_instructions(code))
+  if any(i.opname in ("IMPORT_NAME", "STORE_GLOBAL") for i in instructions):
+    return ("__import__",), ()
+  inner = [_names(c) for c in code.co_consts if isinstance(c, types.CodeType)]
+  read = [i.argval for i in instructions if i.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
+  return sum((n[0] for n in inner), tuple(read)), sum((n[1] for n in inner), code.co_names)
+
+
+def _in_library(module: Any) -> bool:
+  name = str(module)
+  return name.partition(".")[0] in _LIBRARIES and not name.startswith("numpy.random")
+
+
+class _Walk:
+  def __init__(self) -> None:
+    self.record: list[Hashable] = []
+    self._seen: dict[int, tuple[int, Any]] = {}
+    self._bytes = 0
+    self._modules: list[types.ModuleType] = []
+    self._attributes: dict[str, None] = {}
+
+  def visit(self, value: Any) -> None:
+    kind, note = type(value), self.record.append
+    if len(self.record) > _MAX_ITEMS:
+      raise _Opaque
+    if kind in _CONSTANTS:
+      note((kind, value))
+    elif kind is float or kind is complex:
+      note((kind, repr(value)))  # Which tells 0.0 from -0.0, and equates NaNs.
+    elif id(value) in self._seen:
+      note(self._seen[id(value)][0])
+    else:
+      self._seen[id(value)] = len(self._seen), value
+      note(kind)
+      self._handler(value)(value)
+
+  def _handler(self, value: Any) -> Callable[[Any], None]:
+    kind = type(value)
+    if kind is types.FunctionType:
+      return self._function
+    if kind is tuple or kind is list:
+      return self._items
+    if kind is dict:
+      return lambda mapping: self._items([*mapping, *mapping.values()])
+    if kind is types.ModuleType:
+      return self._module
+    if kind in _FIXED or isinstance(value, np.dtype) or value is tuple.__new__:
+      return self._identity
+    if kind is np.ndarray or isinstance(value, np.generic | jax.Array):
+      return self._array
+    if kind in _WRAPPERS:
+      return lambda wrapper: self._items([getattr(wrapper, name) for name in _WRAPPERS[kind]])
+    if kind is jax.tree_util.PyTreeDef:
+      return lambda tree: self._items([tree.node_data(), *tree.children()])
+    if kind is types.BuiltinFunctionType:
+      return self._built_in
+    return self._class if isinstance(value, type) else self._instance
+
+  def _items(self, values: Iterable[Any]) -> None:
+    for value in values:
+      self.visit(value)
+    self.record.append(None)
+
+  def _identity(self, value: Any) -> None:
+    self.record.append(Same(value))
+
+  def _array(self, array: Any) -> None:
+    if isinstance(array, jax.core.Tracer) or getattr(array.dtype, "hasobject", False):
+      raise _Opaque
+    self._bytes += array.nbytes
+    if self._bytes > MAX_BYTES:
+      raise _Opaque
+    if isinstance(array, jax.Array):
+      self._identity(array)
+    else:
+      self.record.append((array.dtype, array.shape, _Contents(array.tobytes())))
+
+  def _built_in(self, value: Any) -> None:
+    module, name = value.__module__, value.__name__
+    if name in _READERS or not (name in _BUILTINS if module == "builtins" else _in_library(module)):
+      raise _Opaque
+    self._identity(value)
+
+  def _function(self, function: types.FunctionType) -> None:
+    self._identity(function.__code__)
+    self._items(cell.cell_contents for cell in function.__closure__ or ())
+    space = function.__globals__
+    if _in_library(space.get("__name__")):
+      if function.__name__ in _READERS:
+        raise _Opaque
+      if "<locals>" not in function.__code__.co_qualname:
+        return
+    else:
+      read, attributes = _names(function.__code__)
+      self._attributes.update(dict.fromkeys(attributes))
+      self._items(space[name] if name in space else getattr(builtins, name, None) for name in read)
+    self._items([function.__defaults__, function.__kwdefaults__, vars(function) or None])
+
+  def _class(self, kind: type) -> None:
+    if kind.__module__ == "builtins" or _in_library(kind.__module__):
+      return None if issubclass(kind, Exception) or kind is type(None) else self._built_in(kind)
+    if type(kind) is not type:
+      raise _Opaque
+    self._identity(kind)
+    self._items(kind.__bases__)
+    for name, member in vars(kind).items():
+      special = name.startswith("__") and name.endswith("__")
+      if not special or (callable(member) and name != "__repr__"):
+        self._items([name, member])
+
+  def _instance(self, value: Any) -> None:
+    kind = type(value)
+    is_record = isinstance(value, tuple)
+    plain = hasattr(value, "__dict__") and kind.__basicsize__ <= _Plain.__basicsize__
+    if not (is_record or plain) or kind.__module__ == "jax._src.config":
+      raise _Opaque
+    self._items([kind, getattr(value, "__dict__", None), *(value if is_record else ())])
+
+  def _module(self, module: types.ModuleType) -> None:
+    if "__getattr__" in vars(module) and not _in_library(module.__name__):
+      raise _Opaque
+    self._identity(module)
+    self._modules.append(module)
+
+  def visit_modules(self) -> None:
+    """A module may be handed from one function to another, so any name used anywhere counts."""
+    checked: dict[types.ModuleType, int] = {}
+    while pending := [m for m in self._modules if checked.get(m) != len(self._attributes)]:
+      for module in pending:
+        names, space = list(self._attributes)[checked.get(module, 0) :], vars(module)
+        checked[module] = len(self._attributes)
+        self._items(part for name in names if name in space for part in (name, space[name]))
