@@ -8,9 +8,13 @@ from typing import Any
 
 import jax
 import llvmlite.binding as llvm
+import numpy as np
 
 from jaxopt2.engines.fused import native
+from jaxopt2.engines.fused.index import Index
+from jaxopt2.engines.fused.ir import I32, Code, Module, Pointer
 from jaxopt2.engines.fused.kernel import optimise
+from jaxopt2.engines.fused.memory import Buffer
 from jaxopt2.engines.primitive import plans
 
 # Comparisons, selections, loads and stores count for nothing, and a division for only one.
@@ -44,21 +48,16 @@ def operations_per_evaluation(run: Callable[[Any], Any], inputs: Any) -> float:
 def peak_operations_per_second(float_bytes: int) -> float:
   """From a loop of nothing but independent multiply-adds on the widest vectors."""
   lanes, chains, passes = native.vector_bytes() // float_bytes, 12, 10**7
-  name = "double" if float_bytes == 8 else "float"
-  wide = f"<{lanes * chains} x {name}>"
-  fma = f"{wide} @llvm.fma.v{lanes * chains}f{8 * float_bytes}"
-  text = f"""declare {fma}({wide}, {wide}, {wide})
-    define void @spin(ptr %data) "prefer-vector-width"="512" "min-legal-vector-width"="512" {{
-    entry: %first = load {wide}, ptr %data, align 4
-      br label %again
-    again: %i = phi i32 [0, %entry], [%next, %again]
-      %x = phi {wide} [%first, %entry], [%y, %again]
-      %y = call {fma}({wide} %x, {wide} %x, {wide} %x)
-      %next = add i32 %i, 1
-      %more = icmp ult i32 %next, {passes}
-      br i1 %more, label %again, label %end
-    end: store {wide} %y, ptr %data, align 4
-      ret void }}"""
+  code = Code(Module(lanes))
+  memory = Buffer(code, Pointer("%data"), (chains,), np.dtype(f"f{float_bytes}"), varying=True)
+  values = [code.variable(memory.load((Index(i),))) for i in range(chains)]
+  with code.count(code.constant(0, I32), passes):
+    for value in values:
+      value.set(value.get().fma(value.get(), value.get()))
+  for i, value in enumerate(values):
+    memory.store((Index(i),), value.get())
+  code.define("spin", f"void @spin(ptr %data) {native.FULL_WIDTH}", "ret void")
+  text = str(code.module)
   machine = native.host_machine()
   engine = llvm.create_mcjit_compiler(optimise(text, machine), machine)
   engine.finalize_object()

@@ -61,7 +61,7 @@ def test_the_matrix_keeps_every_secant_and_ends_as_the_inverse_hessian(name):
     old, state = state, update(state, at(np.asarray(state.trial)))
     if state.accepted:
       steps.append(state.point.params - old.point.params)
-      s, h = np.array(steps).T, state.memory.rule
+      s, h = np.array(steps).T, state.memory.rule.dense()
       np.testing.assert_allclose(h @ A @ s, s, atol=1e-8)  # eq 22
   np.testing.assert_allclose(h, np.linalg.inv(A), atol=1e-7)  # eq 21
 

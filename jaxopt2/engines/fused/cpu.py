@@ -14,6 +14,7 @@ from jaxopt2.engines.fused.kernel import Worker
 from jaxopt2.engines.fused.layout import Layout
 from jaxopt2.engines.fused.memory import Buffer
 from jaxopt2.engines.fused.program import Program
+from jaxopt2.engines.fused.vector_layout import VectorLayout
 from jaxopt2.engines.loop import Batch
 
 MAX_WORKSPACE_BYTES = 256 * 2**20  # For each thread.
@@ -57,13 +58,14 @@ class Kernel:
 def build(program: Program, batch: Batch, lanes: int) -> Kernel:
   if os.name != "posix":
     raise Unsupported("it needs POSIX threads, which this system lacks")
-  code = Code(
-    Module(lanes, program.float_bytes, quick_division=native.vector_bytes() < 64), " contract"
-  )
+  width = lanes if lanes > 1 else native.vector_bytes() // program.float_bytes
+  module = Module(width, program.float_bytes, quick_division=native.vector_bytes() < 64)
+  code = Code(module, " contract")
   inputs = len(program.operands) + len(program.constants)
   pointers, queue = native.worker_inputs(code, inputs, len(program.finish.results))
-  pack = max(4 * native.vector_bytes() // (lanes * program.float_bytes), 2)  # Four registers.
-  layout = Layout(code, Pointer("%memory"), 64 if lanes > 1 else 8, _UNROLL, pack)
+  pack = max(4 * native.vector_bytes() // (width * program.float_bytes), 2)  # Four registers.
+  kind, alignment = (Layout, 64) if lanes > 1 else (VectorLayout, native.vector_bytes())
+  layout = kind(code, Pointer("%memory"), alignment, _UNROLL, pack)
   worker = Worker(program, batch, layout, pointers)
   if lanes == 1:
     worker.run_trials(queue.take, queue.count)

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 
 from jaxopt2.engines.fused import elementwise
 from jaxopt2.engines.fused.graph import Op, Region, Value
-from jaxopt2.engines.fused.index import Index, Indices
+from jaxopt2.engines.fused.index import Index, Indices, last_axis
 from jaxopt2.engines.fused.ir import BOOL, Num, Pointer, Variable
 from jaxopt2.engines.fused.layout import Layout, Reduction, Shape
 from jaxopt2.engines.fused.memory import Buffer
@@ -110,10 +110,12 @@ class Emitter:
     with self.code.pinned():
       yield
 
-  def each(self, shape: Shape, cost: int = 4, in_turn: bool = False) -> Iterator[Indices]:
+  def each(
+    self, shape: Shape, cost: int = 4, in_turn: bool = False, wide: bool = False
+  ) -> Iterator[Indices]:
     with self.stage():
       if 0 not in shape:
-        yield from self.layout.each(shape, cost, in_turn)
+        yield from self.layout.each(shape, cost, in_turn, wide)
 
   def mask(self, place: Place, condition: Num | None = None) -> Num | None:
     """The lanes in which `place` may be written here; None for all."""
@@ -129,7 +131,9 @@ class Emitter:
     if isinstance(place, Variable):
       place.set(self.element(value, _origin(value)), self.mask(place))
     elif self.homes.get(value) is not place and not value.is_unset:
-      for at in self.each(value.shape, self.schedule.cost(value) + 1):
+      axis = last_axis(value.shape)
+      wide = axis == last_axis(place.shape) and self.schedule.is_contiguous(value, axis)
+      for at in self.each(value.shape, self.schedule.cost(value) + 1, wide=wide):
         shifted = tuple(i + j for i, j in zip(at, offset, strict=True)) if offset else at
         self.store(place, shifted, self.element(value, at))
 
@@ -246,6 +250,7 @@ class Emitter:
       return
     overwritable = {value for value, aligned in self.schedule.op_reads(op).items() if aligned}
     buffer, _ = self._choose_buffer(op, 0, frame, overwritable)
+    wide = self.schedule.reads_contiguously(op, last_axis(out.shape))
     if op.name in WRITERS:
       WRITERS[op.name](self, op, buffer)
     elif op.name == "reduce":
@@ -257,14 +262,14 @@ class Emitter:
           self.store(buffer, at, value, condition)
     elif op.name in elementwise.FUNCTIONS and self.layout.pack > 1:
       with self.stage():
-        for pack in self.layout.packs(out.shape):
+        for pack in self.layout.packs(out.shape, self.layout.pack, wide):
           calls = [self._inputs(op, at) for at in pack]
           for at, value in zip(
             pack, call_packed(elementwise.FUNCTIONS[op.name], calls), strict=True
           ):
             self.store(buffer, at, value)
     else:
-      for at in self.each(out.shape, self.schedule.op_cost(op) + 1):
+      for at in self.each(out.shape, self.schedule.op_cost(op) + 1, wide=wide):
         self.store(buffer, at, self._compute(op, at))
     self.bind(out, buffer)
 
@@ -280,9 +285,11 @@ class Emitter:
     start = self.code.constant(elementwise.identity(combine, x.dtype), x.dtype)
     start = start.spread() if out in self.schedule.varying else start
     extent = tuple(x.shape[axis] for axis in axes)
-    return Reduction(
-      out.shape, extent, term, elementwise.ARITHMETIC[combine], start, self.schedule.op_cost(op)
-    )
+    long = [axis for axis, size in enumerate(x.shape) if size > 1]
+    lasts = (max((a for a in long if (a in axes) == summed), default=None) for summed in (0, 1))
+    wide = [self.schedule.is_contiguous(x, axis) for axis in lasts]
+    cost = self.schedule.op_cost(op)
+    return Reduction(out.shape, extent, term, elementwise.ARITHMETIC[combine], start, cost, *wide)
 
   def _cond(self, op: Op, frame: _Frame) -> None:
     index = self.element(op.inputs[0], ())

@@ -89,7 +89,9 @@ class TeamLayout(Layout):
       with self.code.when(rank < rest):
         yield Index.of(rank, rest) + passes * threads
 
-  def each(self, shape: Shape, cost: int, in_turn: bool = False) -> Iterator[Indices]:
+  def each(
+    self, shape: Shape, cost: int, in_turn: bool = False, wide: bool = False
+  ) -> Iterator[Indices]:
     self._barrier()
     if in_turn or not shape:
       with self.code.when(self._rank.equals(0)):

@@ -59,6 +59,14 @@ class Index:
     quotient = Index.of(self.num(first.code, first.dtype) // divisor, size)
     return quotient, self + quotient * -divisor
 
+  @property
+  def first_lane(self) -> "Index | None":
+    """The first lane's index, if each further lane's is one more."""
+    varying = [term for term in self.terms if term.num.varying]
+    if len(varying) != 1 or varying[0].factor != 1 or varying[0].num.scope is not None:
+      return None
+    return Index(self.constant, tuple(term for term in self.terms if not term.num.varying))
+
   def num(self, code: Code, dtype: np.dtype) -> Num:
     # Outer terms first and the constant last, so that partial sums are shared and hoisted.
     terms = sorted(self.terms, key=lambda term: term.num.scope.depth if term.num.scope else 0)
@@ -73,6 +81,11 @@ Indices = tuple[Index, ...]
 
 def strides_of(shape: Sequence[int]) -> tuple[int, ...]:
   return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def last_axis(shape: Sequence[int]) -> int | None:
+  """The last that is longer than 1: the one along which a stored array is contiguous."""
+  return max((axis for axis, size in enumerate(shape) if size > 1), default=None)
 
 
 def ravel(indices: Indices, strides: Sequence[int]) -> Index:

@@ -188,6 +188,10 @@ class Num:
     # The fence costs no instruction, but LLVM cannot narrow what lies behind it.
     return wide.bitcast(np.dtype(f"f{size}")).intrinsic("arithmetic.fence").bitcast(wide.dtype) < 0
 
+  def lanes(self) -> list["Num"]:
+    picks = (f"extractelement {self}, i32 {lane}" for lane in range(self.code.module.lanes))
+    return [self.code.pure(pick, self.dtype, False, self) for pick in picks]
+
   def any(self) -> "Num":
     """Whether this flag is set in any lane."""
     if not self.varying:
@@ -220,6 +224,10 @@ class Code:
       half = 1 << (8 * dtype.itemsize - 1)
       text = str((int(value) + half) % (2 * half) - half)
     return Num(self, text, dtype, False, None)
+
+  def lane_numbers(self) -> Num:
+    numbers = ", ".join(f"i64 {lane}" for lane in range(self.module.lanes))
+    return Num(self, f"<{numbers}>", I64, True, None)
 
   def unify(self, *values: Any) -> list[Num]:
     """Makes Python numbers constants, and spreads everything if anything varies."""

@@ -20,8 +20,8 @@ class Worker:
   def __init__(self, program: Program, batch: Batch, layout: Layout, arrays: Sequence[Pointer]):
     self.program, self.batch, self.code = program, batch, layout.code
     self.own = {v: axes for v, axes in zip(program.operands, batch.axes, strict=True) if axes}
-    self.in_lanes = self.code.module.lanes > 1
-    varying = [*self.own, *program.state] if self.in_lanes else []
+    in_lanes = layout.trials_in_lanes and self.code.module.lanes > 1
+    varying = [*self.own, *program.state] if in_lanes else []
     schedule = Schedule(program.regions, layout.pack > 1)
     schedule.spread_varying(program.prepare, varying)
     pairs = zip(program.prepared, program.prepare.results, strict=True)

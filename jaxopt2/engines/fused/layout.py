@@ -1,7 +1,7 @@
 """Where one trial's arrays live, and how loops over their elements are written.
 
-`Layout` runs a trial's elements in turn, on one thread or in each SIMD lane. The GPU's team layout
-overrides it to share the elements among threads.
+`Layout` runs a trial's elements in turn, on one thread or in each SIMD lane. Other layouts
+override it to share the elements among a GPU's threads or a core's lanes.
 """
 
 import contextlib
@@ -22,7 +22,10 @@ _ACCUMULATORS = 12  # With their operands, these fill the 16 registers of AVX2.
 
 @dataclasses.dataclass
 class Reduction:
-  """For each index into `shape`, `term(index, inner)` combined over all `inner` in `extent`."""
+  """For each index into `shape`, `term(index, inner)` combined over all `inner` in `extent`.
+
+  `wide_results` and `wide_terms` say that the last axis of each is contiguous in what `term` reads.
+  """
 
   shape: Shape
   extent: Shape
@@ -30,10 +33,14 @@ class Reduction:
   combine: Callable[[Num, Num], Num]
   start: Num
   cost: int
+  wide_results: bool
+  wide_terms: bool
 
 
 class Layout:
   """Arrays sit in one block of memory. A loop's body may grow to `unroll` instructions."""
+
+  trials_in_lanes = True
 
   def __init__(self, code: Code, memory: Pointer, alignment: int, unroll: int, pack: int = 1):
     self.code, self.memory, self.unroll, self.pack = code, memory, unroll, pack
@@ -96,14 +103,16 @@ class Layout:
       room = room // max(size, 1) if size <= room else 1
     return tile[::-1]
 
-  def each(self, shape: Shape, cost: int, in_turn: bool = False) -> Iterator[Indices]:
-    """Every index into `shape`, in order."""
+  def each(
+    self, shape: Shape, cost: int, in_turn: bool = False, wide: bool = False
+  ) -> Iterator[Indices]:
+    """Every index into `shape`, in order. With `wide`, its last axis is contiguous in memory."""
     for tile in self.tiles(shape, self._innermost(shape, cost)):
       yield from tile
 
-  def packs(self, shape: Shape) -> Iterator[list[Indices]]:
-    """Every index into `shape`, `pack` at a time."""
-    room, tile = self.pack, [1] * len(shape)
+  def packs(self, shape: Shape, size: int, wide: bool = False) -> Iterator[list[Indices]]:
+    """Every index into `shape`, `size` at a time."""
+    room, tile = size, [1] * len(shape)
     for axis in reversed(range(len(shape))):
       tile[axis] = math.gcd(shape[axis], room)
       room //= tile[axis]

@@ -46,31 +46,35 @@ class Buffer:
     pointer = self.code.offset(self.pointer, self._type, row.astype(I64) * math.prod(self.shape))
     return Buffer(self.code, pointer, self.shape, self.dtype)
 
-  def _position(self, indices: Indices) -> Num:
-    return ravel(indices, self.strides).num(self.code, self.index_dtype)
+  def _position(self, indices: Indices) -> tuple[Num, bool]:
+    """Where an element is, and whether the lanes want it and those that follow it."""
+    flat = ravel(indices, self.strides)
+    first = None if self.varying else flat.first_lane
+    return (first or flat).num(self.code, self.index_dtype), first is not None
 
   def load(self, indices: Indices, version: int | None = None) -> Num:
-    return self.load_at(self._position(indices), version)
+    return self.load_at(*self._position(indices), version)
 
-  def load_at(self, position: Num, version: int | None = None) -> Num:
+  def load_at(self, position: Num, onwards: bool = False, version: int | None = None) -> Num:
     """Loads with one `version` promise to see the same contents, so they are merged and hoisted."""
-    code, varying = self.code, self.varying or position.varying
+    code, varying = self.code, self.varying or position.varying or onwards
+    loaded = code.module.type(self._stored, varying)
     if position.varying:
-      address, vector = self._addresses(position), code.module.type(self._stored, True)
-      everywhere = code.constant(True, BOOL).spread()
+      address, everywhere = self._addresses(position), code.constant(True, BOOL).spread()
       unused = Num(code, "poison", self._stored, True, None)
-      text = code.external(self._intrinsic("gather"), vector, address, everywhere, unused)
+      text = code.external(self._intrinsic("gather"), loaded, address, everywhere, unused)
     else:
       address = code.offset(self.pointer, self._type, position)
-      text = f"load {self._type}, {address}, align {self._stored.itemsize}"
+      text = f"load {loaded}, {address}, align {self._stored.itemsize}"
     if version is None:
       return code.result(text, self._stored, varying).astype(self.dtype)
     return code.pure(f"{text} ; {version}", self._stored, varying, address).astype(self.dtype)
 
   def store(self, indices: Indices, value: Num, mask: Num | None = None) -> None:
     """Stores `value` where `mask` is set."""
-    code, position = self.code, self._position(indices)
-    value = (value.spread() if self.varying else value).astype(self._stored)
+    code, (position, onwards) = self.code, self._position(indices)
+    varying = self.varying or position.varying or onwards
+    value = (value.spread() if varying else value).astype(self._stored)
     if position.varying:
       mask = code.constant(True, BOOL) if mask is None else mask
       address = self._addresses(position)
@@ -79,11 +83,11 @@ class Buffer:
     address = code.offset(self.pointer, self._type, position)
     place = f"{address}, align {self._stored.itemsize}"
     if mask is not None and mask.varying:
-      old = code.result(f"load {self._type}, {place}", self._stored, True)
+      old = code.result(f"load {value.type}, {place}", self._stored, True)
       value, mask = mask.select(value, old), None
     if mask is None:
       # Or LLVM turns a blend into a masked store, which is ten times slower on AMD before Zen 4.
-      volatile = "volatile " if self.varying and value.text in code.blends else ""
+      volatile = "volatile " if varying and value.text in code.blends else ""
       code.do(f"store {volatile}{value}, {place}")
     else:
       with code.when(mask):
@@ -93,8 +97,7 @@ class Buffer:
     """A pointer for each lane."""
     lanes = self.code.module.lanes
     if self.varying:
-      numbers = ", ".join(f"i64 {lane}" for lane in range(lanes))
-      position = position * lanes + Num(self.code, f"<{numbers}>", I64, True, None)
+      position = position * lanes + self.code.lane_numbers()
     addresses = self.code.offset(self.pointer, self._scalar_type, position)
     addresses.type = f"<{lanes} x ptr>"
     return addresses

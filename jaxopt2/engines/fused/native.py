@@ -26,6 +26,7 @@ _BUFFER_DATA = 24
 _EXTENSION_TYPE, _EXTENSION_METADATA, _METADATA_EXTENSION = 8, 24, 1
 _METADATA_MAJOR, _METADATA_MINOR, _METADATA_TRAITS = 24, 28, 32
 _PAGE = 4096
+FULL_WIDTH = '"prefer-vector-width"="512" "min-legal-vector-width"="512"'  # Or LLVM halves AVX-512.
 
 
 class Job(NamedTuple):
@@ -80,11 +81,9 @@ def worker_inputs(code: Code, inputs: int, outputs: int) -> tuple[list[Pointer],
 
 def finish_module(worker: Code) -> str:
   """Ends the worker function, and adds the thread entry and the handler."""
-  width = '"prefer-vector-width"="512" "min-legal-vector-width"="512"'  # Or LLVM halves AVX-512.
   signature = "ptr %frame, ptr %counter, ptr noalias align 64 %memory"
-  worker.define(
-    "work", f"internal void @work({signature}) noinline nounwind alignstack(64) {width}", "ret void"
-  )
+  attributes = f"noinline nounwind alignstack(64) {FULL_WIDTH}"  # Spills are vectors too.
+  worker.define("work", f"internal void @work({signature}) {attributes}", "ret void")
 
   # A thread's record holds the three arguments of `work`, then its handle and whether it started.
   code = Code(worker.module)

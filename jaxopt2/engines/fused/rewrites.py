@@ -73,6 +73,20 @@ def _stack(graph: Builder, inputs: Values, types: Values, params: Params) -> Val
   return [graph.op("concatenate", pieces, out.shape, out.dtype, dimension=axis)]
 
 
+def _pad(graph: Builder, inputs: Values, types: Values, params: Params) -> Values:
+  """Along a long axis it is quicker to copy than to ask of each element whether it is inside."""
+  (x, filler), config = inputs, [tuple(map(int, sides)) for sides in params["padding_config"]]
+  for axis, (before, after, between) in enumerate(config):
+    if x.shape[axis] >= 64 and before + after and min(before, after) >= 0 and not between:
+      sized = lambda size, x=x, axis=axis: (*x.shape[:axis], size, *x.shape[axis + 1 :])
+      pieces = [graph.spread(filler, sized(before), ()), x, graph.spread(filler, sized(after), ())]
+      shape, config[axis] = sized(before + x.shape[axis] + after), (0, 0, 0)
+      x = graph.op("concatenate", pieces, shape, x.dtype, dimension=axis)
+  if not any(map(any, config)):
+    return [x]
+  return [graph.op("pad", [x, filler], types[0].shape, x.dtype, padding_config=config)]
+
+
 def _tile(graph: Builder, inputs: Values, types: Values, params: Params) -> Values:
   (x,) = inputs
   shape = [size for pair in zip(params["reps"], x.shape, strict=True) for size in pair]
@@ -222,6 +236,7 @@ REWRITES: dict[str, Rewrite] = {
   "split": _split,
   "unstack": _split,
   "stack": _stack,
+  "pad": _pad,
   "tile": _tile,
   "dot_general": _dot,
   "reduce_sum": _reduction("add"),

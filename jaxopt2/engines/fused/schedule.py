@@ -5,10 +5,12 @@ loop that wants it. Single numbers live in registers and need no decisions.
 """
 
 import collections
+import math
 from collections.abc import Hashable, Iterable
 
 from jaxopt2.engines.fused.elementwise import ELEMENTWISE, FUNCTIONS
 from jaxopt2.engines.fused.graph import Op, Region, Value
+from jaxopt2.engines.fused.index import last_axis
 from jaxopt2.engines.fused.views import FREE_VIEWS, VIEWS
 from jaxopt2.engines.fused.writers import UPDATES
 
@@ -123,6 +125,28 @@ class Schedule:
     for result in region.results:
       last.update(dict.fromkeys(self.reads(result), len(region.ops)))
     return last
+
+  def is_contiguous(self, value: Value, axis: int | None) -> bool:
+    """Whether a step along `axis` moves each stored array behind `value` by one element or none."""
+    if axis is None or not value.shape or value.shape[axis] == 1:
+      return True
+    if value.op is None or value not in self.lazy:
+      return axis == last_axis(value.shape)
+    return self.reads_contiguously(value.op, axis)
+
+  def reads_contiguously(self, op: Op, axis: int | None) -> bool:
+    if axis is None or op.name in ELEMENTWISE or not op.inputs:
+      return all(self.is_contiguous(x, axis) for x in op.inputs)
+    x, shape = op.inputs[0], op.outputs[0].shape
+    if op.name == "spread":
+      axes = op.params["axes"]
+      return axis not in axes or self.is_contiguous(x, axes.index(axis))
+    if op.name == "reshape":
+      after = math.prod(shape[axis + 1 :])
+      alike = [a for a, n in enumerate(x.shape) if n > 1 and math.prod(x.shape[a + 1 :]) == after]
+      return bool(alike) and self.is_contiguous(x, alike[0])
+    in_step = op.name == "dynamic_slice" or (op.name == "slice" and op.params["strides"][axis] == 1)
+    return in_step and self.is_contiguous(x, axis)
 
   def cost(self, value: Value) -> int:
     """Roughly, the instructions that it takes to get one element."""

@@ -1,0 +1,72 @@
+"""One trial on a core, with neighbouring elements of its arrays in the SIMD lanes."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+
+from jaxopt2.engines.fused.index import Index, Indices, last_axis
+from jaxopt2.engines.fused.ir import Num
+from jaxopt2.engines.fused.layout import Layout, Reduction, Shape
+
+Part = tuple[Shape, Callable[[Indices], Indices], bool]  # Its shape, its indices, whether vectors.
+
+
+class VectorLayout(Layout):
+  """Splits a loop along an axis that is contiguous in memory, into vectors and a scalar rest."""
+
+  trials_in_lanes = False
+
+  def _parts(self, shape: Shape, wide: bool) -> Iterator[Part]:
+    """With `wide`, the last axis longer than 1 is split."""
+    width, axis = self.code.module.lanes, last_axis(shape)
+    if not wide or axis is None or shape[axis] < width:
+      yield shape, lambda at: at, False
+      return
+    vectors, rest = divmod(shape[axis], width)
+    with_axis = lambda items, item: (*items[:axis], item, *items[axis + 1 :])
+    lanes = Index.of(self.code.lane_numbers(), width)
+    yield with_axis(shape, vectors), lambda at: with_axis(at, at[axis] * width + lanes), True
+    if rest:
+      yield with_axis(shape, rest), lambda at: with_axis(at, at[axis] + vectors * width), False
+
+  def each(
+    self, shape: Shape, cost: int, in_turn: bool = False, wide: bool = False
+  ) -> Iterator[Indices]:
+    for part, place, _ in self._parts(shape, wide):
+      yield from map(place, super().each(part, cost))
+
+  def packs(self, shape: Shape, size: int, wide: bool = False) -> Iterator[list[Indices]]:
+    for part, place, vectors in self._parts(shape, wide):
+      for pack in super().packs(part, size if vectors else size * self.code.module.lanes):
+        yield [*map(place, pack)]
+
+  def reduce(self, job: Reduction) -> Iterator[tuple[Indices, Num, Num | None]]:
+    """Vectors run across the results if they can. Failing that, across the terms of each."""
+    length = lambda shape, wide: wide * next((n for n in reversed(shape) if n > 1), 0)
+    across, along = length(job.shape, job.wide_results), length(job.extent, job.wide_terms)
+    if across < min(along, 2 * self.code.module.lanes):
+      yield from self._reduce_along(job)
+      return
+    for shape, place, vectors in self._parts(job.shape, job.wide_results):
+      term = lambda at, inner, place=place: job.term(place(at), inner)
+      start = job.start.spread() if vectors else job.start
+      part = dataclasses.replace(job, shape=shape, term=term, start=start)
+      for at, total, _ in super().reduce(part):
+        yield place(at), total, None
+
+  def _reduce_along(self, job: Reduction) -> Iterator[tuple[Indices, Num, Num | None]]:
+    (extent, place, vectors), *rest = self._parts(job.extent, True)
+    term = lambda at, inner: job.term(at, place(inner))
+    start = job.start.spread() if vectors else job.start
+    for at, total, _ in super().reduce(
+      dataclasses.replace(job, extent=extent, term=term, start=start)
+    ):
+      sums = total.lanes() if vectors else [total]
+      for shape, beyond, _ in rest:
+        last = lambda _, inner, at=at, beyond=beyond: job.term(at, beyond(inner))
+        ((_, tail, _),) = super().reduce(
+          dataclasses.replace(job, shape=(), extent=shape, term=last)
+        )
+        sums.append(tail)
+      while len(sums) > 1:
+        sums = [*sums[2:], job.combine(sums[0], sums[1])]
+      yield at, sums[0], None
