@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxopt2.methods.base import Method, check_range
-from jaxopt2.staging import Staged, shape_of, stage_unless_unchanged
-from jaxopt2.trees import full_precision
+from jaxopt2.staging import Staged, stage_unless_unchanged
 
 MAX_EVALUATIONS = 2**31 - 1
+_READY = {x64: {(np.dtype(t), False) for t in ["f4", "f8"][: 1 + x64]} for x64 in (False, True)}
 
 
 def _is_number_list(node: Any) -> bool:
@@ -20,9 +20,17 @@ def _is_number_list(node: Any) -> bool:
   return isinstance(node, list) and bool(node) and all(map(is_number, node))
 
 
+def _is_ready(leaves: list[Any]) -> bool:
+  """The usual case, seen quickly: the checks below take as long as a small solve."""
+  types = {(x.dtype, x.weak_type) if isinstance(x, jax.Array) else None for x in leaves}
+  return len(types) == 1 and types <= _READY[jax.enable_x64.value] and any(x.size for x in leaves)
+
+
 def float_params(params: Any) -> Any:
   """`params` with every leaf an array of one float dtype. A list of numbers is one array."""
   leaves, structure = jax.tree.flatten(params, is_leaf=_is_number_list)
+  if _is_ready(leaves):
+    return params
   dtypes = []
   for leaf in leaves:
     if not isinstance(leaf, numbers.Number | list | np.ndarray | np.generic | jax.Array):
@@ -79,8 +87,7 @@ def stage_objective(
     output, aux = output if has_aux else (output, None)
     return tidy(output), aux
 
-  with full_precision():
-    staged, captured = stage_unless_unchanged(call, data, jax.tree.map(shape_of, params))
+  staged, captured = stage_unless_unchanged(call, data, params)
   return staged, [*captured, *data]
 
 
@@ -93,7 +100,7 @@ def check_method(method: Any) -> None:
 def check_goal(target: Any, max_evaluations: Any) -> None:
   check_range("target", target, -np.inf, closed="[")
   check_range("max_evaluations", max_evaluations, 1, MAX_EVALUATIONS, closed="[]")
-  if np.ndim(target) or np.ndim(max_evaluations):
+  if getattr(target, "ndim", 0) or getattr(max_evaluations, "ndim", 0):
     raise ValueError("target and max_evaluations must be scalars. Use jax.vmap to vary them.")
 
 

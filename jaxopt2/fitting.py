@@ -154,7 +154,7 @@ def _stage(
   if not callable(loss):
     raise TypeError(f"loss must be huber(scale), cauchy(scale) or a function; got {loss!r}.")
   squares = staged.out_shapes[0]
-  robust, captured = stage_unless_unchanged(loss, squares)
+  robust, captured = stage_unless_unchanged(lambda _, squares: loss(squares), [], squares)
   if robust.out_shapes != squares:
     raise TypeError("loss must map each squared residual to a number, as huber(scale) does.")
   return Squares(staged, robust), [*data, *captured]

@@ -51,23 +51,11 @@ class _Plain:
 
 
 class _Contents(bytes):
-  def __hash__(self) -> int:
-    return len(self)  # Comparing is far quicker than hashing.
+  __hash__ = bytes.__len__  # Comparing is far quicker than hashing.
 
 
-class Same:
-  """Compares by identity, and keeps its object alive so that the identity is not reused."""
-
-  __slots__ = ("value",)
-
-  def __init__(self, value: Any):
-    self.value = value
-
-  def __hash__(self) -> int:
-    return id(self.value)
-
-  def __eq__(self, other: object) -> bool:
-    return isinstance(other, Same) and self.value is other.value
+class _Snapshot(tuple[Hashable, ...]):
+  kept: list[Any]  # The objects that it knows by identity, so that no other gets theirs.
 
 
 def snapshot(root: Any) -> Hashable | None:
@@ -78,7 +66,9 @@ def snapshot(root: Any) -> Hashable | None:
     walk.visit_modules()
   except (_Opaque, ValueError, RecursionError):  # An empty closure cell raises ValueError.
     return None
-  return tuple(walk.record)
+  result = _Snapshot(walk.record)
+  result.kept = walk.kept
+  return result
 
 
 @functools.lru_cache(maxsize=1024)
@@ -92,7 +82,8 @@ def _names(code: types.CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
   return sum((n[0] for n in inner), tuple(read)), sum((n[1] for n in inner), code.co_names)
 
 
-def _in_library(module: Any) -> bool:
+@functools.cache
+def _in_library(module: str | None) -> bool:
   name = str(module)
   return name.partition(".")[0] in _LIBRARIES and not name.startswith("numpy.random")
 
@@ -100,6 +91,7 @@ def _in_library(module: Any) -> bool:
 class _Walk:
   def __init__(self) -> None:
     self.record: list[Hashable] = []
+    self.kept: list[Any] = []
     self._seen: dict[int, tuple[int, Any]] = {}
     self._bytes = 0
     self._modules: list[types.ModuleType] = []
@@ -113,6 +105,8 @@ class _Walk:
       note((kind, value))
     elif kind is float or kind is complex:
       note((kind, repr(value)))  # Which tells 0.0 from -0.0, and equates NaNs.
+    elif kind in _FIXED:
+      self._identity(value)
     elif id(value) in self._seen:
       note(self._seen[id(value)][0])
     else:
@@ -130,14 +124,14 @@ class _Walk:
       return lambda mapping: self._items([*mapping, *mapping.values()])
     if kind is types.ModuleType:
       return self._module
-    if kind in _FIXED or isinstance(value, np.dtype) or value is tuple.__new__:
+    if isinstance(value, np.dtype) or value is tuple.__new__:
       return self._identity
     if kind is np.ndarray or isinstance(value, np.generic | jax.Array):
       return self._array
     if kind in _WRAPPERS:
       return lambda wrapper: self._items([getattr(wrapper, name) for name in _WRAPPERS[kind]])
     if kind is jax.tree_util.PyTreeDef:
-      return lambda tree: self._items([tree.node_data(), *tree.children()])
+      return self._structure
     if kind is types.BuiltinFunctionType:
       return self._built_in
     return self._class if isinstance(value, type) else self._instance
@@ -148,7 +142,14 @@ class _Walk:
     self.record.append(None)
 
   def _identity(self, value: Any) -> None:
-    self.record.append(Same(value))
+    self.kept.append(value)
+    self.record.append(id(value))
+
+  def _structure(self, tree: Any) -> None:
+    if "CustomNode" in str(tree):  # Its class has methods, and its static fields may be anything.
+      self._items([tree.node_data(), *tree.children()])
+    else:
+      self.record.append(tree)
 
   def _array(self, array: Any) -> None:
     if isinstance(array, jax.core.Tracer) or getattr(array.dtype, "hasobject", False):

@@ -128,10 +128,10 @@ def solve(
   progress: Report = False,
 ) -> Result:
   """Checks the options that all entry points share, and runs the compiled solve."""
-  stopping = stopping or Stopping()
-  if not isinstance(stopping, Stopping):
+  if isinstance(stopping, Stopping):
+    stopping.check()
+  elif stopping is not None:
     raise TypeError(f"stopping must be a Stopping(...); got {stopping!r}.")
-  stopping.check()
   arguments.check_method(method)
   arguments.check_goal(target, max_evaluations)
   engines.check_name(engine)
@@ -169,6 +169,7 @@ def _solve(
   )[0]
   goal = goal._replace(
     target=cast(goal.target),
+    stopping=goal.stopping or Stopping(),
     max_evaluations=jnp.asarray(goal.max_evaluations).astype(jnp.int32),
     bounds=goal.bounds and (flat(goal.bounds[0]), flat(goal.bounds[1])),
     milestones=cast(goal.milestones),

@@ -10,7 +10,8 @@ import numpy as np
 from jax.extend import core
 
 from jaxopt2.experimental import check_varying_axes, trace_context
-from jaxopt2.snapshot import MAX_BYTES, Same, snapshot
+from jaxopt2.snapshot import MAX_BYTES, snapshot
+from jaxopt2.trees import full_precision
 
 
 class Staged:
@@ -76,16 +77,27 @@ def _remembered(key: Hashable) -> list[tuple[Staged, list[Any]]]:
   return []
 
 
-def stage_unless_unchanged(function: Callable[..., Any], *args: Any) -> tuple[Staged, list[Any]]:
-  """`stage`, which takes far longer than a small solve, skipped where it would give the same."""
-  leaves, structure = jax.tree.flatten(args)
+def stage_unless_unchanged(
+  function: Callable[..., Any], data: list[Any], params: Any
+) -> tuple[Staged, list[Any]]:
+  """`stage`, which takes far longer than a small solve, skipped where it would give the same.
+
+  Only the shapes and dtypes of `params` count. Matrix products are at full precision.
+  """
+
+  def trace() -> tuple[Staged, list[Any]]:
+    with full_precision():
+      return stage(function, data, jax.tree.map(shape_of, params))
+
+  leaves, structure = jax.tree.flatten(params)
   traced = lambda arrays: any(isinstance(x, jax.core.Tracer) for x in arrays)
-  before = None if traced(leaves) else snapshot((function, structure))
+  before = None if traced(data + leaves) else snapshot((function, structure))
   if before is None:
-    return stage(function, *args)
-  place = _remembered((before, tuple(map(jax.typeof, leaves)), trace_context()))
+    return trace()
+  types = *map(jax.typeof, data), *((x.shape, x.dtype) for x in leaves)
+  place = _remembered((before, types, trace_context()))
   if not place:
-    staged, captured = stage(function, *args)
+    staged, captured = trace()
     if staged.jaxpr.effects or traced(captured) or 8 * sum(map(np.size, captured)) > MAX_BYTES:
       return staged, captured
     if snapshot((function, structure)) != before:  # It has side effects.
@@ -132,13 +144,28 @@ def _pullback(jaxpr: core.Jaxpr) -> core.ClosedJaxpr:
   return jax.make_jaxpr(pull)(*[shape_of(v.aval) for v in jaxpr.invars])
 
 
+class _Same:
+  """Compares by identity, and keeps its object alive so that the identity is not reused."""
+
+  __slots__ = ("value",)
+
+  def __init__(self, value: Any):
+    self.value = value
+
+  def __hash__(self) -> int:
+    return id(self.value)
+
+  def __eq__(self, other: object) -> bool:
+    return isinstance(other, _Same) and self.value is other.value
+
+
 def _fingerprint(value: Any) -> Hashable:
   if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
-    consts = tuple(map(Same, getattr(value, "consts", ())))
+    consts = tuple(map(_Same, getattr(value, "consts", ())))
     return _jaxpr_fingerprint(getattr(value, "jaxpr", value)), consts
   if isinstance(value, tuple | list):
     return tuple(map(_fingerprint, value))
-  return value if isinstance(value, Hashable) else Same(value)
+  return value if isinstance(value, Hashable) else _Same(value)
 
 
 def _jaxpr_fingerprint(jaxpr: core.Jaxpr) -> Hashable:
@@ -152,7 +179,7 @@ def _jaxpr_fingerprint(jaxpr: core.Jaxpr) -> Hashable:
   for eqn in jaxpr.eqns:
     params: Hashable
     if eqn.primitive.name == "jit":
-      params = Same(eqn.params["jaxpr"])  # JAX caches these traces itself.
+      params = _Same(eqn.params["jaxpr"])  # JAX caches these traces itself.
     elif eqn.primitive.name in _CUSTOM_DERIVATIVES:
       params = _fingerprint(eqn.params["call_jaxpr"]), _library_rule(eqn)
     else:

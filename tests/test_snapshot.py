@@ -22,6 +22,10 @@ GLOBALS = globals()
 centre = 1.0
 
 
+def stage_once(function, x):
+  return stage_unless_unchanged(lambda _, x: function(x), [], x)
+
+
 def helper():
   return centre
 
@@ -92,11 +96,11 @@ def test_a_trace_is_reused_until_something_changes(name, monkeypatch):
   monkeypatch.setattr(Model, "shared", 1.0)
   function, change = next(case[1:] for case in changes() if case[0] == name)
   x = np.array([1.0, 3.0])
-  staged, captured = stage_unless_unchanged(function, x)
+  staged, captured = stage_once(function, x)
   np.testing.assert_array_equal(staged(captured, x), x)
-  assert stage_unless_unchanged(function, x)[0] is staged
+  assert stage_once(function, x)[0] is staged
   change()
-  staged, captured = stage_unless_unchanged(function, x)
+  staged, captured = stage_once(function, x)
   np.testing.assert_array_equal(staged(captured, x), 2 * x)
 
 
@@ -138,7 +142,7 @@ def test_a_kept_trace_does_not_share_the_callers_array():
 
 def test_the_types_of_the_arguments_and_jaxs_settings_count(monkeypatch):
   function, x = lambda weights: weights.apply() * jnp.ones(2), Weights(np.float32([1, 3]))
-  run = lambda: (lambda staged, captured: staged(captured, x))(*stage_unless_unchanged(function, x))
+  run = lambda: (lambda staged, captured: staged(captured, x))(*stage_once(function, x))
   assert run().dtype == "float64"
   with jax.enable_x64(False):
     assert run().dtype == "float32"

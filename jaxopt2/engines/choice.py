@@ -73,12 +73,23 @@ def plan(loop: Loop, batch: Batch, engine: str, platform: str) -> Plan:
 def _cpu_kernel(loop: Loop, batch: Batch, width: int | None, only_if_faster: bool) -> cpu.Kernel:
   """The layout ignores the size of the batch, so that a trial's result does too."""
   program = read_loop(loop, "cpu", block_elements=512)
-  if only_if_faster and not batch.shape and program.work > 8e6:
-    raise Unsupported("XLA's threads and matrix kernels run one solve of this size faster")
-  lanes = native.vector_bytes() // program.float_bytes if batch.shape else 1
-  kernel = cpu.build(program, batch, width or lanes)
-  if only_if_faster and kernel.workspace > 32 * 2**20:
-    raise Unsupported("its working set is too large for the processor's caches")
+  vector = native.vector_bytes() // program.float_bytes
+  lanes = width or (vector if batch.shape else 1)
+  # Several large trials at once overflow the cache, and one alone may have vectors enough.
+  if not width and program.state_bytes * lanes > 2**21 and program.scalar_work < program.work / 8:
+    lanes = 1
+  if lanes == 1:
+    program = read_loop(loop, "cpu", block_elements=2048, vector=vector)
+  cores = cpu.thread_count()
+  if only_if_faster and lanes == 1:
+    if cores > batch.size and program.work * cores > 3e8 * batch.size:
+      raise Unsupported("XLA spreads a step of this size over the cores")
+    if program.work > 2e9:
+      raise Unsupported("XLA's matrix kernels run a step of this size faster")
+  kernel = cpu.build(program, batch, lanes)
+  most = 2**25 if lanes > 1 else max(2**25, cpu.MAX_WORKSPACE_BYTES // min(cores, batch.size))
+  if only_if_faster and kernel.workspace > most:
+    raise Unsupported("its working set is too large")
   return kernel
 
 

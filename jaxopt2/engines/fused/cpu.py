@@ -17,7 +17,7 @@ from jaxopt2.engines.fused.program import Program
 from jaxopt2.engines.fused.vector_layout import VectorLayout
 from jaxopt2.engines.loop import Batch
 
-MAX_WORKSPACE_BYTES = 256 * 2**20  # For each thread.
+MAX_WORKSPACE_BYTES = 2**30  # For each thread.
 _UNROLL = 48
 
 

@@ -366,6 +366,22 @@ class Variable:
     self.code.do(f"store {value.spread() if self.varying else value}, {self._slot}")
 
 
+class Total:
+  """A running sum, some of whose terms may be vectors whose lanes all belong to it."""
+
+  def __init__(self, start: Num):
+    self._single, self._vector = (start.code.variable(x) for x in (start, start.like(0).spread()))
+    self._has_vectors = False
+
+  def add(self, term: Num) -> None:
+    part = self._vector if term.varying and not self._single.varying else self._single
+    part.set(part.get() + term)
+    self._has_vectors |= part is self._vector
+
+  def get(self) -> Num:
+    return sum(self._vector.get().lanes() if self._has_vectors else (), self._single.get())
+
+
 def subroutine(attributes: str = "") -> Callable[[Callable[..., Num]], Callable[..., Num]]:
   """Compiles the decorated function once for each type, with exactly the roundings written."""
 

@@ -78,6 +78,10 @@ class Layout:
       with self.code.count(first, end) as i:
         yield Index.of(i, size)
 
+  def sweep(self, stop: Index) -> Iterator[Index]:
+    """Counts from 0 along an axis that is contiguous in memory, in any order."""
+    return self.steps(Index(), stop, stop.range[1])
+
   def tiles(self, shape: Sequence[int], tile: Sequence[int]) -> Iterator[list[Indices]]:
     """Covers `shape` with loops. Each item is a tile: indices to handle in one loop body."""
     if not shape:

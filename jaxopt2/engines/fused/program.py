@@ -50,10 +50,19 @@ class Program:
   def float_bytes(self) -> int:
     return max((v.dtype.itemsize for v in self.state if v.dtype.kind == "f"), default=4)
 
+  @property
+  def state_bytes(self) -> int:
+    return sum(value.size * value.dtype.itemsize for value in self.state)
+
   @functools.cached_property
   def work(self) -> int:
     """Roughly, the instructions in a step."""
     return Schedule([self.step]).work(self.step)
+
+  @functools.cached_property
+  def scalar_work(self) -> int:
+    """The part of `work` that is not along contiguous axes."""
+    return Schedule([self.step]).work(self.step, scalar=True)
 
   def arguments(self, batch: Batch, operands: Sequence[jax.Array]) -> list[jax.Array | np.ndarray]:
     return [*batch.flatten(operands), *(np.asarray(value.constant) for value in self.constants)]
@@ -63,7 +72,7 @@ class Program:
 
 
 @functools.lru_cache(maxsize=32)
-def read_loop(loop: Loop, platform: str, block_elements: int) -> Program:
+def read_loop(loop: Loop, platform: str, block_elements: int, vector: int = 1) -> Program:
   """Raises `Unsupported`, naming the cause, if `loop` cannot be compiled. See `tiling.tile`."""
   graph = Builder(REWRITES, platform)
   operands, state = [*map(value_like, loop.operands)], [*map(value_like, loop.state)]
@@ -87,7 +96,7 @@ def read_loop(loop: Loop, platform: str, block_elements: int) -> Program:
   # A GPU has arithmetic to spare, but not on-chip memory.
   prepare, prepared = hoist(graph, regions[1]) if platform == "cpu" else (Region([], [], []), [])
   for region in (prepare, regions[1]):
-    tile(graph, region, block_elements)
+    tile(graph, region, block_elements, vector)
   constants = [v for v in graph.constants if v in used and v.size > _LARGEST_EMBEDDED_CONSTANT]
   return Program(operands, constants, state, prepared, prepare, *regions)
 

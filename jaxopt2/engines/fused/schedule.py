@@ -12,10 +12,11 @@ from jaxopt2.engines.fused.elementwise import ELEMENTWISE, FUNCTIONS
 from jaxopt2.engines.fused.graph import Op, Region, Value
 from jaxopt2.engines.fused.index import last_axis
 from jaxopt2.engines.fused.views import FREE_VIEWS, VIEWS
-from jaxopt2.engines.fused.writers import UPDATES
+from jaxopt2.engines.fused.writers import UPDATES, WRITERS
 
 _FUNCTION_COST = 20  # An elementary function, in additions.
 _DEEPEST = 40  # A longer chain of unstored values is cut, to bound recursion.
+_VECTOR = 8  # Elements; a shorter axis fills few vectors.
 _AGAIN = "again"  # Stands for a reader that may want an element more than once.
 
 
@@ -159,14 +160,27 @@ class Schedule:
     own = _FUNCTION_COST if op.name in FUNCTIONS else int(op.name not in FREE_VIEWS)
     return min(own + sum(map(self.cost, set(op.inputs))), 10_000)
 
-  def work(self, region: Region) -> int:
-    """Roughly, the instructions that `region` runs, with all branches taken."""
+  def has_vectors(self, op: Op) -> bool:
+    """Whether a layout for one trial could run `op` on vectors of neighbouring elements."""
+    if op.name in WRITERS:
+      return op.name.startswith(("symmetric", "dynamic_update", "concatenate"))
+    if op.name == "reduce":
+      x = op.inputs[0]
+      return any(n >= _VECTOR and self.is_contiguous(x, axis) for axis, n in enumerate(x.shape))
+    shape, axis = op.outputs[0].shape, last_axis(op.outputs[0].shape)
+    return axis is not None and shape[axis] >= _VECTOR and self.reads_contiguously(op, axis)
+
+  def work(self, region: Region, scalar: bool = False) -> int:
+    """Roughly, the instructions that `region` runs, with all branches taken.
+
+    With `scalar`, only those of operations without `has_vectors`.
+    """
     total = 0
     for op in region.ops:
       if op.regions:
         trips = op.params.get("trips") or 1
-        total += trips * sum(map(self.work, op.regions))
-      elif op.outputs[0] not in self.lazy:
+        total += trips * sum(self.work(inner, scalar) for inner in op.regions)
+      elif op.outputs[0] not in self.lazy and not (scalar and self.has_vectors(op)):
         size = op.inputs[0].size if op.name == "reduce" else op.outputs[0].size
         if op.name.startswith("symmetric"):
           size = max(size, op.inputs[0].size) // 2

@@ -13,21 +13,24 @@ from jaxopt2.engines.fused.graph import Builder, Op, Region, Value, prune
 from jaxopt2.engines.fused.ir import I32
 
 _VIEWS = ("spread", "reshape", "slice")
-_SHORTEST_BLOCK = 8  # Each block reads and writes every running sum.
+_SHORTEST_BLOCK = 8  # Vectors. Each block reads and writes every running sum.
 Axes = list[int | None]
 
 
-def tile(graph: Builder, region: Region, budget: int) -> None:
-  """Rewrites `region` so that a block's arrays have about `budget` elements, if they have more."""
+def tile(graph: Builder, region: Region, budget: int, vector: int) -> None:
+  """Rewrites `region` so that a block's arrays have about `budget` elements, if they have more.
+
+  `vector` is how many neighbouring elements the layout handles at once.
+  """
   for op in region.ops:
     for inner in op.regions:
-      tile(graph, inner, budget)
+      tile(graph, inner, budget, vector)
   sums = [op for op in region.ops if op.name == "reduce"]
   lengths = {op.inputs[0].shape[axis] for op in sums for axis in op.params["axes"]}
   options = [_Samples(region, n) for n in sorted(lengths) if n >= 4 * _SHORTEST_BLOCK]
   best = max(options, key=lambda samples: samples.saved, default=None)
   if best is not None and best.saved > 2 * budget:
-    best.rewrite(graph, max(budget * best.length // best.saved, _SHORTEST_BLOCK))
+    best.rewrite(graph, max(budget * best.length // best.saved, _SHORTEST_BLOCK * vector), vector)
 
 
 def _input_axes(op: Op, axis: int) -> Axes | None:
@@ -126,9 +129,11 @@ class _Samples:
     reread = sum(v.size for v, n in readers.items() if n > 1 or (v.op and v.op.name == "reduce"))
     return reread - 2 * sum(v.size for v in whole if v.op in self.members and v in self.axis)
 
-  def rewrite(self, graph: Builder, block: int) -> None:
+  def rewrite(self, graph: Builder, block: int, vector: int) -> None:
     block = min(block, self.length // 2)
-    block = next((b for b in range(block, block // 2, -1) if self.length % b == 0), block)
+    # Best is a block of whole vectors, and next best one that leaves no remainder.
+    sizes = range(block, block // 2, -1)
+    block = min(sizes, key=lambda size: (size % vector != 0, self.length % size != 0))
     ops: list[Op] = []
     needed = set(self.region.results)
     for number in reversed(range(max(self.passes.values()) + 1)):

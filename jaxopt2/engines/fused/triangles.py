@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from jaxopt2.engines.fused.graph import Op
 from jaxopt2.engines.fused.index import Index
-from jaxopt2.engines.fused.ir import Num
+from jaxopt2.engines.fused.ir import Num, Total
 from jaxopt2.engines.fused.memory import Buffer
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def _bands(emit: "Emitter", size: int) -> Iterator[list[Index]]:
 
 def _columns(emit: "Emitter", rows: list[Index]) -> Iterator[tuple[Index, int]]:
   """Each column that a band has in the triangle, and how many of its rows lie above that."""
-  for column in emit.layout.steps(Index(), rows[0], rows[0].range[1]):
+  for column in emit.layout.sweep(rows[0]):
     yield column, 0
   for above, column in enumerate(rows):
     yield column, above
@@ -46,7 +46,7 @@ def product(emit: "Emitter", op: Op, out: Buffer) -> None:
   """An entry below the diagonal adds to its row's sum, and for its mirror image to its column's."""
   (matrix, vector), zero = op.inputs, emit.code.constant(0, out.dtype)
   for rows in _bands(emit, out.shape[0]):
-    sums = {row: emit.code.variable(zero.spread() if out.varying else zero) for row in rows}
+    sums = {row: Total(zero.spread() if out.varying else zero) for row in rows}
     own = {row: emit.element(vector, (row,)) for row in rows}
     for column, above in _columns(emit, rows):
       total = sums[column].get() if column in sums else out.load((column,))
@@ -54,7 +54,7 @@ def product(emit: "Emitter", op: Op, out: Buffer) -> None:
         entry = emit.element(matrix, (row, column))
         total += entry * own[row]
         if row is not column:
-          sums[row].set(sums[row].get() + entry * emit.element(vector, (column,)))
+          sums[row].add(entry * emit.element(vector, (column,)))
       emit.store(out, (column,), total)
 
 

@@ -28,6 +28,14 @@ class VectorLayout(Layout):
     if rest:
       yield with_axis(shape, rest), lambda at: with_axis(at, at[axis] + vectors * width), False
 
+  def sweep(self, stop: Index) -> Iterator[Index]:
+    width, most, vectors = self.code.module.lanes, stop.range[1], Index()
+    if most >= 16:
+      vectors, _ = stop.divmod(width, most // width + 1)
+      for i in self.steps(Index(), vectors, most // width + 1):
+        yield i * width + Index.of(self.code.lane_numbers(), width)
+    yield from self.steps(vectors * width, stop, most)
+
   def each(
     self, shape: Shape, cost: int, in_turn: bool = False, wide: bool = False
   ) -> Iterator[Indices]:

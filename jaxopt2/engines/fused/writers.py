@@ -1,7 +1,7 @@
 """Operations that must write their whole result to memory, each in its own order."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from jax import lax
@@ -11,7 +11,7 @@ from jaxopt2.engines.fused.elementary import divide, sqrt
 from jaxopt2.engines.fused.elementwise import ARITHMETIC, identity
 from jaxopt2.engines.fused.graph import Op
 from jaxopt2.engines.fused.index import Index, Indices
-from jaxopt2.engines.fused.ir import Num
+from jaxopt2.engines.fused.ir import Num, Total
 from jaxopt2.engines.fused.memory import Buffer
 from jaxopt2.engines.fused.views import locate, window_start
 
@@ -62,13 +62,10 @@ def _accumulate(emit: "Emitter", op: Op, out: Buffer) -> None:
       emit.store(out, position, total.get())
 
 
-def _less_products(
-  emit: "Emitter", start: Num, out: Buffer, count: Index, size: int, term: Callable[[Index], Num]
-) -> Num:
-  """`start - sum(term(k) for k in range(count))`."""
-  total = emit.code.variable(start.spread() if out.varying else start)
-  for k in emit.layout.steps(Index(), count, size):
-    total.set(total.get() - term(k))
+def _less_products(start: Num, out: Buffer, products: Iterator[Num]) -> Num:
+  total = Total(start.spread() if out.varying else start)
+  for product in products:
+    total.add(-product)
   return total.get()
 
 
@@ -79,8 +76,8 @@ def _cholesky(emit: "Emitter", op: Op, out: Buffer) -> None:
 
   def factor(at: Indices) -> None:
     def reduced(i: Index, j: Index) -> Num:
-      product = lambda k: out.load((*at, i, k)) * out.load((*at, j, k))
-      return _less_products(emit, emit.element(a, (*at, i, j)), out, j, n, product)
+      products = (out.load((*at, i, k)) * out.load((*at, j, k)) for k in emit.layout.sweep(j))
+      return _less_products(emit.element(a, (*at, i, j)), out, products)
 
     for j in steps(Index(), n, n):
       pivot = reduced(j, j)
@@ -111,8 +108,9 @@ def _solve_triangle(emit: "Emitter", op: Op, out: Buffer) -> None:
     place = lambda i, z=batch, c=column: (*z, i, c) if left else (*z, c, i)
     for done in emit.layout.steps(Index(), n, n):
       i = order(done)
-      product = lambda k, i=i, at=place, entry=entry: entry(i, order(k)) * out.load(at(order(k)))
-      value = _less_products(emit, emit.element(b, place(i)), out, done, n, product)
+      earlier = map(order, emit.layout.steps(Index(), done, n))
+      products = (entry(i, k) * out.load(place(k)) for k in earlier)
+      value = _less_products(emit.element(b, place(i)), out, products)
       emit.store(out, place(i), value if params["unit_diagonal"] else divide(value, entry(i, i)))
 
 
