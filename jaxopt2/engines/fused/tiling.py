@@ -13,7 +13,7 @@ from jaxopt2.engines.fused.graph import Builder, Op, Region, Value, prune
 from jaxopt2.engines.fused.ir import I32
 
 _VIEWS = ("spread", "reshape", "slice")
-_SHORTEST_BLOCK = 8  # Vectors. Each block reads and writes every running sum.
+_SHORTEST_BLOCK = 8  # Each block reads and writes every running sum.
 Axes = list[int | None]
 
 
@@ -30,7 +30,7 @@ def tile(graph: Builder, region: Region, budget: int, vector: int) -> None:
   options = [_Samples(region, n) for n in sorted(lengths) if n >= 4 * _SHORTEST_BLOCK]
   best = max(options, key=lambda samples: samples.saved, default=None)
   if best is not None and best.saved > 2 * budget:
-    best.rewrite(graph, max(budget * best.length // best.saved, _SHORTEST_BLOCK * vector), vector)
+    best.rewrite(graph, max(budget * best.length // best.saved, _SHORTEST_BLOCK, 4 * vector), vector)
 
 
 def _input_axes(op: Op, axis: int) -> Axes | None:
