@@ -89,7 +89,7 @@ def test_vmap_without_jit_and_inside_scan():
 
 
 UNSUPPORTED = {
-  "sort": lambda x: jnp.sum((jnp.sort(x) - jnp.arange(3)) ** 2),
+  "sort": lambda x: jnp.sum((jnp.sort(jnp.tile(x, 100)) - jnp.arange(300) // 100) ** 2),
   "scatter": lambda x: jnp.sum((x - lax.stop_gradient(x).at[0].apply(lambda v: v)[0] * 0) ** 2),
   "complex": lambda x: jnp.sum(jnp.abs(x * 1j - 2j + 1) ** 2),
   "float16": lambda x: jnp.sum((x - 1) ** 2) + (x[0] > 9).astype("float16").astype(x.dtype),

@@ -42,6 +42,11 @@ def test_array_operations_and_control_flow(engine):
   test_primitives.test_linear_algebra(engine, 11)
 
 
+def test_expanded_primitives():
+  test_primitives.test_sorts_and_solves("fused:8")
+  test_primitives.test_convolutions_and_pooling("fused:8")
+
+
 @pytest.mark.parametrize("engine", ["fused:1", "fused:4"])
 def test_whole_solves(engine):
   test_batching.test_nested_vmap_with_data_and_hyperparameters(engine)

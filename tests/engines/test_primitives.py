@@ -258,11 +258,55 @@ def linear_algebra(a, b):
   return jnp.isnan(jnp.linalg.cholesky(matrix)), jnp.linalg.cholesky(shifted), solves
 
 
-@pytest.mark.parametrize("size", [1, 3, 11])
+@pytest.mark.parametrize("size", [1, 3, 19])
 def test_linear_algebra(engine, size):
   rng = np.random.default_rng(2)
   a, b = rng.normal(size=(21, size, size)), rng.normal(size=(21, size, 2))
   assert_close(*run_both(linear_algebra, engine, a, b))
+
+
+def sorts_and_solves(a, v, i):
+  tied = jnp.round(a)
+  square = jnp.nan_to_num(a[:, :4], True, 1, 2, 3) + 9 * jnp.eye(4, dtype=a.dtype)[::-1]
+  solve = lambda m: jnp.linalg.solve(m, square[0]).sum() + jnp.linalg.slogdet(m)[1]
+  return {
+    "sorts": (jnp.sort(v), jnp.argsort(tied, 0), jnp.sort(i, descending=True), jnp.median(a, 1)),
+    "keys": (lax.sort((tied > 0, tied, a), num_keys=2), lax.top_k(tied + 0.5, 3), lax.top_k(i, 2)),
+    "searches": [jnp.searchsorted(jnp.sort(v), a, side) for side in ("left", "right")],
+    "lu": (lax.linalg.lu(jnp.stack([square, square.T])[:, :3]), lax.linalg.lu(square[:, :3])),
+    "solves": (jax.value_and_grad(solve)(square), jnp.linalg.inv(square)),
+    "singular": jnp.linalg.slogdet(square.at[:, 1].set(0)),
+    "beta": jax.value_and_grad(jax.scipy.special.betaln)(square[0, 3], 2 + square[0, 0] ** 2),
+  }
+
+
+def test_sorts_and_solves(engine):
+  dtype = ["float32", "float64"][engine != LAYOUTS[0]]
+  assert_close(*run_both(sorts_and_solves, engine, *array_inputs(dtype)), ulps=256)
+
+
+def windows(v):
+  image, kernel = jnp.outer(v, v[::-1] + 1).reshape(2, 2, 3, 3), jnp.outer(v[:4], v[2:])
+  convolve = lax.conv_general_dilated
+  cases = [
+    lambda x, k: jnp.convolve(x.ravel(), k[0], "same"),
+    lambda x, k: convolve(x, k.reshape(2, 2, 2, 2), (1, 2), ((2, 1), (-1, 3)), (2, 1), (1, 2)),
+    lambda x, k: convolve(x, k.reshape(4, 1, 2, 2), (1, 1), "SAME", feature_group_count=2),
+    lambda x, k: convolve(
+      x.T, k.reshape(2, 1, 2, 4), (2, 1), "SAME", None, None, ("NHWC", "HWIO", "NHWC")
+    ),
+    lambda x, k: lax.reduce_window(x, 0.0, lax.add, (1, 2, 2, 2), (1, 1, 2, 1), "SAME"),
+    lambda x, k: lax.reduce_window(x, -np.inf, lax.max, (1, 1, 2, 2), (1, 1, 2, 1), "SAME"),
+    lambda x, k: lax.reduce_window(
+      abs(x).clip(0.3), np.inf, lax.min, (1, 1, 3, 2), (1,) * 4, "VALID"
+    ),
+  ]
+  squared = lambda case: lambda *args: jnp.sum(case(*args) ** 2)
+  return [(case(image, kernel), jax.grad(squared(case), (0, 1))(image, kernel)) for case in cases]
+
+
+def test_convolutions_and_pooling(engine):
+  assert_close(*run_both(windows, engine, np.random.default_rng(5).normal(size=(9, 6))))
 
 
 def control_flow(v, n):
@@ -325,9 +369,10 @@ def test_the_table_of_primitives_is_covered(engine):
     )
     return {eqn.primitive.name for eqn in jaxpr.eqns} | set(inner)
 
-  tested = names(jax.make_jaxpr(everything)(*(x[0] for x in array_inputs("float64"))).jaxpr)
+  expanded = lambda a, v, i: (everything(a, v, i), sorts_and_solves(a, v, i), windows(v))
+  tested = names(jax.make_jaxpr(expanded)(*(x[0] for x in array_inputs("float64"))).jaxpr)
   # These only wrap or pass on their inputs, or exist in some versions of JAX alone.
   exempt = """remat2 closed_call eval_jaxpr custom_vjp_call name pvary reshard device_put stage
     sharding_constraint reduce_precision empty empty2 copy log2 one_minus_square polynomial fma
-    fmuladd call_hi_primitive"""
+    fmuladd call_hi_primitive sinpi cospi lt_to le_to"""
   assert SUPPORTED_PRIMITIVES - tested - set(exempt.split()) == set()

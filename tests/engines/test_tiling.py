@@ -22,6 +22,10 @@ LOSSES = {
   "joined": lambda w, x: jnp.sum(
     jnp.pad(jnp.hstack([x, hidden(w, x)]), ((0, 0), (1, 2)))[:, 2:] ** 3
   ),
+  "convolved": lambda w, x: jnp.sum(
+    jnp.tanh(jax.lax.conv(x[:, None], w[:, None, :2], (1,), "SAME"))
+  ),
+  "filtered": lambda w, x: jnp.sum(jnp.convolve(hidden(w, x)[:, 0], w[0], "same") ** 2),
   "in_a_branch": lambda w, x: jax.lax.cond(
     w[0, 0] > 0, lambda: hidden(w, x).var(), lambda: w.sum()
   ),

@@ -17,7 +17,13 @@ from jaxopt2.engines.fused.views import VIEWS
 from jaxopt2.engines.fused.writers import WRITERS
 from jaxopt2.engines.loop import Batch, Loop, Part
 
-_OWN_OPERATIONS = {"spread", "unset", "accumulate", *(n for n in WRITERS if "symmetric" in n)}
+_OWN_OPERATIONS = {
+  "spread",
+  "unset",
+  "windows",
+  "accumulate",
+  *(n for n in WRITERS if "symmetric" in n),
+}
 _OPERATIONS = {*ELEMENTWISE, *VIEWS, *WRITERS, "cond", "while"}
 SUPPORTED_PRIMITIVES = frozenset({*_OPERATIONS, *REWRITES} - _OWN_OPERATIONS)
 _DTYPES = set(map(np.dtype, "bool i1 i2 i4 i8 u1 u2 u4 u8 f4 f8".split()))

@@ -7,8 +7,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
+from jaxopt2.engines.fused import windows
+from jaxopt2.engines.fused.expansions import EXPANSIONS
 from jaxopt2.engines.fused.graph import Builder, Unsupported, Value
 from jaxopt2.engines.fused.ir import BOOL, I32
 
@@ -129,17 +130,15 @@ def _running(combine: str) -> Rewrite:
   ]
 
 
-def _position_of(extreme: Callable[..., Any]) -> Rewrite:
-  """argmax or argmin: the first extreme element, with NaN beating all."""
+def _in_jax(function: Callable[..., Any]) -> Rewrite:
+  return lambda graph, x, types, params: graph.trace(functools.partial(function, **params), x)
 
-  def find(x: Any, axis: int, dtype: Any) -> Any:
-    found = (x == extreme(x, axis=axis, keepdims=True)) | (x != x)
-    positions = lax.broadcasted_iota(dtype, x.shape, axis)
-    return jnp.min(jnp.where(found, positions, x.shape[axis] - 1), axis=axis)
 
-  return lambda graph, inputs, types, params: graph.trace(
-    functools.partial(find, axis=params["axes"][0], dtype=types[0].dtype), inputs
-  )
+def _linear_solve(graph: Builder, inputs: Values, types: Values, params: Params) -> Values:
+  """Four functions' constants come first. Only differentiation needs the other three."""
+  counts = params["const_lengths"]
+  constants = inputs[counts.matvec + counts.vecmat :][: counts.solve]
+  return graph.inline(params["jaxprs"].solve, constants + inputs[sum(counts) :])
 
 
 def _reduce_precision(graph: Builder, inputs: Values, types: Values, params: Params) -> Values:
@@ -242,8 +241,11 @@ REWRITES: dict[str, Rewrite] = {
   "reduce_sum": _reduction("add"),
   "reduce_prod": _reduction("mul"),
   **{f"reduce_{name}": _reduction(name) for name in ("max", "min", "and", "or", "xor")},
-  "argmax": _position_of(jnp.max),
-  "argmin": _position_of(jnp.min),
+  **{name: _in_jax(function) for name, function in EXPANSIONS.items()},
+  "custom_linear_solve": _linear_solve,
+  "conv_general_dilated": windows.convolve,
+  "reduce_window_sum": functools.partial(windows.pool, "add"),
+  **{f"reduce_window_{name}": functools.partial(windows.pool, name) for name in ("max", "min")},
   "cumsum": _running("add"),
   "cumprod": _running("mul"),
   "cummax": _running("max"),

@@ -146,6 +146,8 @@ class Schedule:
       after = math.prod(shape[axis + 1 :])
       alike = [a for a, n in enumerate(x.shape) if n > 1 and math.prod(x.shape[a + 1 :]) == after]
       return bool(alike) and self.is_contiguous(x, alike[0])
+    if op.name == "windows":
+      return op.params["steps"][axis] == 1 and self.is_contiguous(x, axis % len(x.shape))
     in_step = op.name == "dynamic_slice" or (op.name == "slice" and op.params["strides"][axis] == 1)
     return in_step and self.is_contiguous(x, axis)
 
@@ -200,4 +202,4 @@ def _reads_again(op: Op, position: int) -> bool:
     return position == 1
   if op.name.startswith("symmetric"):
     return True
-  return op.name in ("gather", "pad", "cond", "triangular_solve")
+  return op.name in ("gather", "pad", "windows", "cond", "triangular_solve")

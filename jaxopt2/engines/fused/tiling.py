@@ -12,7 +12,7 @@ from jaxopt2.engines.fused.elementwise import ELEMENTWISE, identity
 from jaxopt2.engines.fused.graph import Builder, Op, Region, Value, prune
 from jaxopt2.engines.fused.ir import I32
 
-_VIEWS = ("spread", "reshape", "slice")
+_VIEWS = ("spread", "reshape", "slice", "windows")
 _SHORTEST_BLOCK = 8  # Each block reads and writes every running sum.
 Axes = list[int | None]
 
@@ -30,7 +30,9 @@ def tile(graph: Builder, region: Region, budget: int, vector: int) -> None:
   options = [_Samples(region, n) for n in sorted(lengths) if n >= 4 * _SHORTEST_BLOCK]
   best = max(options, key=lambda samples: samples.saved, default=None)
   if best is not None and best.saved > 2 * budget:
-    best.rewrite(graph, max(budget * best.length // best.saved, _SHORTEST_BLOCK, 4 * vector), vector)
+    best.rewrite(
+      graph, max(budget * best.length // best.saved, _SHORTEST_BLOCK, 4 * vector), vector
+    )
 
 
 def _input_axes(op: Op, axis: int) -> Axes | None:
@@ -50,6 +52,8 @@ def _input_axes(op: Op, axis: int) -> Axes | None:
     matching: Axes = [a for a in same_length if math.prod(x.shape[:a]) == before]
     return matching[:1] or None
   if op.name == "slice" and axis in same_length and op.params["strides"][axis] == 1:
+    return [axis]
+  if op.name == "windows" and axis in same_length and shape[axis + len(x.shape)] == 1:
     return [axis]
   if op.name == "pad" and not any(op.params["padding_config"][axis]):
     return [axis, None]

@@ -84,6 +84,11 @@ def _dynamic_slice(emit: "Emitter", op: Op, at: Indices) -> Num:
   return emit.element(op.inputs[0], tuple(i + start for i, start in zip(at, starts, strict=True)))
 
 
+def _windows(emit: "Emitter", op: Op, at: Indices) -> Num:
+  moves, rank = [i * step for i, step in zip(at, op.params["steps"], strict=True)], len(at) // 2
+  return emit.element(op.inputs[0], tuple(moves[a] + moves[rank + a] for a in range(rank)))
+
+
 def _iota(emit: "Emitter", op: Op, at: Indices) -> Num:
   position = at[op.params["dimension"]].num(emit.code, emit.layout.index_dtype)
   return position.astype(op.outputs[0].dtype)
@@ -126,6 +131,7 @@ FREE_VIEWS: dict[str, View] = {
   "reshape": _reshape,
   "slice": _slice,
   "dynamic_slice": _dynamic_slice,
+  "windows": _windows,
   "iota": _iota,
   "unset": _unset,
 }
