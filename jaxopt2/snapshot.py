@@ -90,7 +90,7 @@ def _in_library(module: str | None) -> bool:
 
 class _Walk:
   def __init__(self) -> None:
-    self.record: list[Hashable] = []
+    self.record: list[Any] = []
     self.kept: list[Any] = []
     self._seen: dict[int, tuple[int, Any]] = {}
     self._bytes = 0

@@ -28,7 +28,8 @@ def operations_per_evaluation(run: Callable[[Any], Any], inputs: Any) -> float:
 
   `run` gives (success, evaluations). Give it a single lane, so that no idle lane is counted.
   """
-  total, lines = ctypes.c_int64(0), []
+  total = ctypes.c_int64(0)
+  lines: list[str] = []
   place = f"ptr inttoptr (i64 {ctypes.addressof(total)} to ptr)"
   run = jax.jit(run)  # So that the call below finds this plan.
   kernel: Any = plans(run, inputs)[0].kernel

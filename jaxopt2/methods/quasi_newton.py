@@ -17,7 +17,6 @@ from jaxopt2.line_searches import LineSearch, backtracking, brent, strong_wolfe
 from jaxopt2.methods.base import Method, Scalar, check_matrix_fits, check_range, factory, like
 from jaxopt2.methods.descent import Direction, Step, descent
 from jaxopt2.symmetric import Symmetric
-from jaxopt2.trees import select
 
 Member = Callable[[jax.Array, jax.Array, jax.Array], tuple[Scalar, Scalar]]
 InitialScale = Scalar | str | None
@@ -37,7 +36,7 @@ def family_update(h: Symmetric, step: Step, choose: Member) -> Symmetric:
   # Eq 12 expands to mu H + ss s s' + sh (s Hy' + Hy s') + hh Hy Hy'.
   ss, sh, hh = (1 + mu * theta * (a / b)) / b, -mu * theta / b, mu * (theta - 1) / a
   usable = (b > 0) & (mu > 0) & jnp.isfinite(mu * theta / a)
-  mu, ss, sh, hh = select(usable, (mu, ss, sh, hh), (1, 0, 0, 0))
+  mu, (ss, sh, hh) = jnp.where(usable, mu, 1), (jnp.where(usable, k, 0) for k in (ss, sh, hh))
   return h.updated(mu, (s, ss * s + sh * hy), (hy, sh * s + hh * hy))
 
 

@@ -10,7 +10,7 @@ from jaxopt2 import engines
 from jaxopt2.engines.primitive import plans
 from jaxopt2.symmetric import Symmetric
 from jaxopt2.trees import jaxopt2_unread
-from tests.engines.harness import LAYOUTS, assert_close
+from tests.engines.harness import LAYOUTS, ON_GPU, assert_close
 
 pytestmark = pytest.mark.parametrize("engine", LAYOUTS)
 RNG = np.random.default_rng(0)
@@ -45,6 +45,15 @@ def test_a_symmetric_matrix_in_lanes_that_branch_apart(size, engine):
   first = lambda v, w: (Symmetric.diagonal(w).updated(1.0, (v, v)), v)
   make = lambda engine: repeated(change, first, engine, lambda s: (s[0].dense(), s[1]))
   compare(make, engine, *RNG.normal(size=(2, len(STEPS), size)))
+
+
+@pytest.mark.skipif(ON_GPU, reason="A GPU keeps the whole matrix.")
+def test_a_transformed_symmetric_matrix_is_not_mistaken_for_a_plain_one(engine):
+  change = lambda m, count, v: jax.vmap(Symmetric.diagonal(v).__matmul__)(m)
+  make = lambda engine: repeated(change, lambda v: jnp.outer(v, v), engine)
+  compare(make, "auto", data := RNG.normal(size=(len(STEPS), 3)))
+  with pytest.raises(ValueError, match="one vector at a time"):
+    compare(make, engine, data)
 
 
 @pytest.mark.parametrize("in_axes", [(0, 0, 0), (0, None, 0), (0, None, None)])

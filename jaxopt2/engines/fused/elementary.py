@@ -1,4 +1,4 @@
-"""Elementary functions as IR, for any lane count and both processors, good to a few ulps.
+"""Exponentials, logarithms and powers as IR, for any lane count and both processors.
 
 No system library offers vector and PTX versions of these, so they are built from arithmetic.
 """
@@ -10,8 +10,7 @@ from fractions import Fraction
 import numpy as np
 
 from jaxopt2.engines.fused import series
-from jaxopt2.engines.fused.ir import F32, F64, I64, Num, Pointer, subroutine
-from jaxopt2.engines.fused.memory import Buffer
+from jaxopt2.engines.fused.ir import F32, F64, Num, subroutine
 
 inlined = subroutine("alwaysinline")
 
@@ -50,14 +49,14 @@ def _clip(x: Num, low: float, high: float) -> Num:
   return (x > high).select(high, x)
 
 
-def _nearest(x: Num, factor: float, bias: int = 0) -> tuple[Num, Num]:
+def nearest(x: Num, factor: float, bias: int = 0) -> tuple[Num, Num]:
   """`round(x * factor)`, and an integer whose low bits are that plus `bias`."""
   shifter = 1.5 * 2.0 ** np.finfo(x.dtype).nmant + bias  # Adding it rounds away the fraction.
   shifted = x.fma(factor, shifter)
   return shifted - shifter, bits(shifted)
 
 
-def _subtract_multiple(x: Num, count: Num, constant: Fraction, pieces: int) -> Num:
+def subtract_multiple(x: Num, count: Num, constant: Fraction, pieces: int) -> Num:
   for piece in series.pieces(constant, x.dtype, pieces):
     x = count.fma(-piece, x)
   return x
@@ -81,7 +80,7 @@ def _split_binary(x: Num, factor: float, shift: int = 0) -> tuple[Num, Num]:
   The rounding of `factor` costs a fraction of what the rounding of x did.
   """
   info = np.finfo(x.dtype)
-  k, biased = _nearest(x, factor, info.maxexp - 1 + shift)
+  k, biased = nearest(x, factor, info.maxexp - 1 + shift)
   return x.fma(factor, -k), (biased << info.nmant).bitcast(x.dtype)
 
 
@@ -118,8 +117,8 @@ def exp2(x: Num) -> Num:
 @inlined
 def expm1(x: Num) -> Num:
   held, info = _clip(x, -50, _log_of_largest(x) + 0.1), np.finfo(x.dtype)
-  k, biased = _nearest(held, 1 / math.log(2), info.maxexp - 2)
-  r = _subtract_multiple(held, k, series.log_2(), 2)
+  k, biased = nearest(held, 1 / math.log(2), info.maxexp - 2)
+  r = subtract_multiple(held, k, series.log_2(), 2)
   half_power = (biased << info.nmant).bitcast(x.dtype)
   result = 2 * half_power.fma(_small_expm1(r), half_power - 0.5)
   return (abs(x) < np.finfo(x.dtype).eps / 4).select(x, result)
@@ -302,89 +301,6 @@ def acosh(x: Num) -> Num:
 @subroutine()
 def atanh(x: Num) -> Num:
   return copysign(0.5 * log1p(2 * abs(x) / (1 - abs(x))), x)
-
-
-def _quarter_turns_exactly(x: Num) -> tuple[Num, Num]:
-  """For a large float64, x * 2 / pi modulo 4 as a whole number and a fraction (Payne and Hanek)."""
-  exponent = (bits(x).shift_right_logical(52) - 1023) & 1023
-  mantissa = copysign(((bits(x) & (2**52 - 1)) | bits(x.like(2.0**52))).bitcast(F64), x)
-  table = Buffer(x.code, Pointer(x.code.module.table(series.quarter_turns())), (3072,), F64)
-  first, second, third = (table.load_at(exponent.astype(I64) * 3 + i) for i in range(3))
-  high, middle = mantissa * first, mantissa * second
-  turns = (0.25 * high).intrinsic("roundeven").fma(-4, high) + mantissa.fma(first, -high)
-  whole = (turns + middle).intrinsic("roundeven")
-  return whole, (turns - whole + middle) + mantissa.fma(third, mantissa.fma(second, -middle))
-
-
-@subroutine("noinline cold")
-def _wrap_angle(x: Num) -> Num:
-  """The part of a large angle beyond its nearest quarter turn."""
-  _, fraction = _quarter_turns_exactly(x.astype(F64))
-  return (fraction * (math.pi / 2)).astype(x.dtype) + (x - x)  # The last term is NaN at infinity.
-
-
-@subroutine("noinline cold")
-def _wrap_quadrant(x: Num) -> Num:
-  return _quarter_turns_exactly(x.astype(F64))[0].astype(x.dtype)
-
-
-def _sine_series(k: int) -> Fraction:
-  return Fraction((-1) ** (k + 1), math.factorial(2 * k + 3))
-
-
-def _cosine_series(k: int) -> Fraction:
-  return Fraction((-1) ** (k + 1), math.factorial(2 * k + 2))
-
-
-def _sine_and_cosine(x: Num) -> tuple[Num, Num]:
-  k, _ = _nearest(x, 2 / math.pi)
-  angle, turns = x.code.variable(_subtract_multiple(x, k, series.pi() / 2, 3)), x.code.variable(k)
-  large = abs(x) > (1e9 if x.dtype == F64 else 1e5)
-  with x.code.when(large.any()):
-    angle.set(_wrap_angle(x), large)
-    turns.set(_wrap_quadrant(x), large)
-  r, (_, quadrant) = angle.get(), _nearest(turns.get(), 1)
-  z = r * r
-  sine = (r * z).fma(polynomial(z, series.economised(_sine_series, 0, 0.63, x.dtype)), r)
-  cosine = z.fma(polynomial(z, series.economised(_cosine_series, 0, 0.63, x.dtype)), 1)
-  swap = (quadrant & 1).differs(0)
-  sine, cosine = swap.select(cosine, sine), swap.select(sine, cosine)
-  negate = lambda y, q: (bits(y) ^ ((q & 2) << (8 * x.dtype.itemsize - 2))).bitcast(x.dtype)
-  return x.equals(0).select(x, negate(sine, quadrant)), negate(cosine, quadrant + 1)
-
-
-@inlined
-def sin(x: Num) -> Num:
-  return _sine_and_cosine(x)[0]
-
-
-@inlined
-def cos(x: Num) -> Num:
-  return _sine_and_cosine(x)[1]
-
-
-@subroutine()
-def tan(x: Num) -> Num:
-  return divide(*_sine_and_cosine(x))
-
-
-def _atan_series(k: int) -> Fraction:
-  return Fraction((-1) ** (k + 1), 2 * k + 3)
-
-
-@subroutine()
-def atan2(y: Num, x: Num) -> Num:
-  steep = abs(y) > abs(x)
-  ratio = steep.select(abs(x), abs(y)) / steep.select(abs(y), abs(x))
-  ratio = y.equals(0).select(
-    x.equals(x).select(x.like(0), x), abs(x).equals(abs(y)).select(1, ratio)
-  )
-  shifted = ratio > math.tan(math.pi / 8)
-  t = shifted.select((ratio - 1) / (ratio + 1), ratio)
-  angle = (t * t * t).fma(polynomial(t * t, series.economised(_atan_series, 0, 0.172, x.dtype)), t)
-  angle = shifted.select(angle + math.pi / 4, angle)
-  angle = steep.select(math.pi / 2 - angle, angle)
-  return copysign((bits(x) < 0).select(math.pi - angle, angle), y)
 
 
 @subroutine()

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from jaxopt2.engines.fused import elementary, special
-from jaxopt2.engines.fused.elementary import atan2, divide, sqrt
+from jaxopt2.engines.fused.elementary import divide, sqrt
 from jaxopt2.engines.fused.graph import Op
 from jaxopt2.engines.fused.ir import Num
+from jaxopt2.engines.fused.trigonometric import atan2, cos, sin, tan
 
 
 def _extreme(name: str, beats: Callable[[Num, Num], Any]) -> Callable[[Num, Num], Num]:
@@ -124,9 +125,9 @@ FUNCTIONS: dict[str, Callable[..., Num]] = {
   "pow": lambda x, y: elementary.power(x, y.astype(x.dtype)),
   "cbrt": elementary.cbrt,
   "rem": _remainder,
-  "sin": elementary.sin,
-  "cos": elementary.cos,
-  "tan": elementary.tan,
+  "sin": sin,
+  "cos": cos,
+  "tan": tan,
   "asin": lambda x: atan2(x, _cosine_of_arcsine(x)),
   "acos": lambda x: atan2(_cosine_of_arcsine(x), x),
   "atan": lambda x: atan2(x, x.like(1)),

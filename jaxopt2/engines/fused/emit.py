@@ -314,8 +314,9 @@ class Emitter:
         None if result is old and result.size == 1 else place for result, place, old in triples
       ]
       taken = self._among_running(index.equals(number))
-      others = [other.results for other in op.regions if other is not branch]
-      own = [p for i, p in enumerate(places) if all(results[i].is_unset for results in others)]
+      # Only the last branch may spoil other lanes: an earlier one's old values are still wanted.
+      unwanted = lambda i: all(other.results[i].is_unset for other in op.regions[:-1])
+      own = [p for i, p in enumerate(places) if branch is op.regions[-1] and unwanted(i)]
       with self.code.when(taken.any()), self.masked(taken, own):
         self.region(branch, wanted, contents)
     for out, place in zip(op.outputs, places, strict=True):

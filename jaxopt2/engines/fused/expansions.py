@@ -65,7 +65,7 @@ def _sort(*operands: Array, dimension: int, num_keys: int, **_: Any) -> list[Arr
 def _top_k(x: Array, k: int, axis: int = -1, **_: Any) -> list[Array]:
   axis %= x.ndim
   positions = lax.broadcasted_iota(np.int32, x.shape, axis)
-  _, *ranked = _sort(~_in_total_order(x), x, positions, dimension=axis, num_keys=1)
+  ranked = _sort(~_in_total_order(x), x, positions, dimension=axis, num_keys=1)[1:]
   return [lax.slice_in_dim(y, 0, k, axis=axis) for y in ranked]
 
 
@@ -105,7 +105,7 @@ def _pooling_gradient(source: Array, x: Array, **params: Any) -> Array:
   extreme, edge = (
     (jnp.maximum, -np.inf) if params["select_prim"] is lax.ge_p else (jnp.minimum, np.inf)
   )
-  x = lax.pad(x, x.dtype.type(edge), [(*sides, 0) for sides in padding])
+  x = lax.pad(x, x.dtype.type(edge), [(low, high, 0) for low, high in padding])
   spans = (np.array(source.shape) - 1) * strides + 1
   corners = [*itertools.product(*map(range, window))]
   parts = [lax.slice(x, corner, (spans + corner).tolist(), strides) for corner in corners]

@@ -1,6 +1,7 @@
 """JAX primitives that are expressed through others: a dot is a sum of products, a scan a loop."""
 
 import functools
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,6 +18,13 @@ Values = list[Value]
 Params = dict[str, Any]
 Rewrite = Callable[[Builder, Values, Values, Params], Sequence[Value]]  # Inputs, output types.
 
+# The ranks of each one's inputs and result, which a transformation such as vmap would change.
+_SYMMETRIC = {
+  "jaxopt2_symmetric_diagonal": "12",
+  "jaxopt2_symmetric_product": "211",
+  "jaxopt2_symmetric_update": "20(11)*2",
+}
+
 
 def _identity(graph: Builder, inputs: Values, types: Values, params: Params) -> Values:
   return inputs
@@ -28,7 +36,9 @@ def _call(graph: Builder, inputs: Values, types: Values, params: Params) -> Valu
   if name == "jaxopt2_unread":
     return [graph.unset(out) for out in types]
   # A GPU team shares out a whole matrix's rows, and one thread's columns would be another's rows.
-  if name.startswith("jaxopt2_symmetric") and graph.platform == "cpu":
+  if name in _SYMMETRIC and graph.platform == "cpu":
+    if not re.fullmatch(_SYMMETRIC[name], "".join(str(len(v.shape)) for v in (*inputs, *types))):
+      raise Unsupported("a Symmetric takes one vector at a time, and has no derivative")
     return [graph.op(name.removeprefix("jaxopt2_"), inputs, types[0].shape, types[0].dtype)]
   return graph.inline(params.get("jaxpr") or params["call_jaxpr"], inputs)
 

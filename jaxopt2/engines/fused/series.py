@@ -67,7 +67,7 @@ def exp2_ratio(terms: int) -> tuple[list[float], list[float]]:
   rows = []
   for i in range(count):
     r = Fraction(math.cos(math.pi * (i + 0.5) / (2 * count)) / 2)
-    power = sum((r * log) ** k / math.factorial(k) for k in range(24))
+    power = sum(((r * log) ** k / math.factorial(k) for k in range(24)), Fraction())
     tanh = ((power - 1) / (power + 1)).limit_denominator(2**100)
     even = [tanh * r ** (2 * k) for k in range(terms)]
     rows.append([*(r ** (2 * k + 1) for k in range(terms)), *(-e for e in even[:-1]), even[-1]])

@@ -6,8 +6,9 @@ from fractions import Fraction
 import numpy as np
 
 from jaxopt2.engines.fused import series
-from jaxopt2.engines.fused.elementary import copysign, exp, log, polynomial, sin, tan, where_rare
+from jaxopt2.engines.fused.elementary import copysign, exp, log, polynomial, where_rare
 from jaxopt2.engines.fused.ir import F32, F64, Num, subroutine
+from jaxopt2.engines.fused.trigonometric import sin, tan
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)  # B2, B4, ...
 _SHIFT = 10  # Stirling's series is good to float64 from here.

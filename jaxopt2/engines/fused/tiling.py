@@ -184,8 +184,8 @@ class _Samples:
         name, inputs, params = combines[value], [so_far, made[value]], {}
         if value in self.axis:
           inputs += corner(value, self.axis[value])
-        elif value.size > 1 and (op := made[value].op):
-          name, inputs, params = "reduce", [*op.inputs, so_far], op.params
+        elif value.size > 1 and (summed := made[value].op):
+          name, inputs, params = "reduce", [*summed.inputs, so_far], summed.params
         results.append(graph.op(name, inputs, value.shape, value.dtype, **params))
       return results
 
