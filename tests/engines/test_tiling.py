@@ -19,6 +19,7 @@ LOSSES = {
   ),
   "labels": lambda w, x: jax.nn.log_softmax(x @ w)[np.arange(len(x)), np.arange(len(x)) % 5].sum(),
   "pairs": lambda w, x: jnp.sum(jnp.cos((h := hidden(w, x[:45])) @ h.T)),
+  "gram": lambda w, x: jnp.sum(jnp.sin((h := hidden(w, x)).T @ h / 99)),
   "joined": lambda w, x: jnp.sum(
     jnp.pad(jnp.hstack([x, hidden(w, x)]), ((0, 0), (1, 2)))[:, 2:] ** 3
   ),

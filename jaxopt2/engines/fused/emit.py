@@ -289,7 +289,17 @@ class Emitter:
     lasts = (max((a for a in long if (a in axes) == summed), default=None) for summed in (0, 1))
     wide = [self.schedule.is_contiguous(x, axis) for axis in lasts]
     cost = self.schedule.op_cost(op)
-    return Reduction(out.shape, extent, term, elementwise.ARITHMETIC[combine], start, cost, *wide)
+    return Reduction(
+      out.shape,
+      extent,
+      term,
+      elementwise.ARITHMETIC[combine],
+      start,
+      cost,
+      wide[0],
+      wide[1],
+      _is_gram(op),
+    )
 
   def _cond(self, op: Op, frame: _Frame) -> None:
     index = self.element(op.inputs[0], ())
@@ -350,6 +360,18 @@ class Emitter:
     assert isinstance(place, Variable)
     self.region(region, [place])
     return place.get()
+
+
+def _is_gram(op: Op) -> bool:
+  """Whether a reduction is a matrix times its own transpose."""
+  product = op.inputs[0].op
+  if product is None or product.name != "mul" or op.params["axes"] != (2,):
+    return False
+  spreads = [x.op for x in product.inputs if x.op and x.op.name == "spread"]
+  if len(spreads) != 2 or spreads[0].inputs != spreads[1].inputs or len(op.outputs[0].shape) != 2:
+    return False
+  axes, rows = {spread.params["axes"] for spread in spreads}, op.outputs[0].shape
+  return rows[0] == rows[1] and axes in ({(0, 2), (1, 2)}, {(2, 0), (2, 1)})
 
 
 def _origin(value: Value) -> Indices:

@@ -25,6 +25,7 @@ class Reduction:
   """For each index into `shape`, `term(index, inner)` combined over all `inner` in `extent`.
 
   `wide_results` and `wide_terms` say that the last axis of each is contiguous in what `term` reads.
+  A `symmetric` result equals its transpose.
   """
 
   shape: Shape
@@ -35,6 +36,7 @@ class Reduction:
   cost: int
   wide_results: bool
   wide_terms: bool
+  symmetric: bool
 
 
 class Layout:
@@ -143,7 +145,8 @@ class Layout:
         sums = [*sums[2:], job.combine(sums[0], sums[1])]
       yield at, sums[0], None
       return
-    for tile in self.tiles(job.shape, self._block(job)):
+    mirrored = job.symmetric and job.shape[0] <= _ACCUMULATORS
+    for tile in _triangle(job.shape[0]) if mirrored else self.tiles(job.shape, self._block(job)):
       totals = [self.code.variable(job.start) for _ in tile]
       for inner_tile in self.tiles(
         job.extent, self._innermost(job.extent, job.cost * len(tile), 2)
@@ -151,7 +154,8 @@ class Layout:
         for inner, (at, total) in itertools.product(inner_tile, zip(tile, totals, strict=True)):
           total.set(job.combine(total.get(), job.term(at, inner)))
       for at, total in zip(tile, totals, strict=True):
-        yield at, total.get(), None
+        for place in dict.fromkeys([at, at[::-1]] if mirrored else [at]):
+          yield place, total.get(), None
 
   def _block(self, job: Reduction) -> list[int]:
     """Which results to sum together: as many as fit in registers, over two axes to share loads."""
@@ -163,6 +167,13 @@ class Layout:
       room = _ACCUMULATORS // math.prod(block)
       block[axis] = _even_run(job.shape[axis], min(room, 4 if len(axes) == 2 else 10))
     return block
+
+
+def _triangle(size: int) -> Iterator[list[Indices]]:
+  """The indices on and below a diagonal, in even tiles that fit the registers."""
+  pairs: list[Indices] = [(Index(i), Index(j)) for i in range(size) for j in range(i + 1)]
+  length = math.ceil(len(pairs) / math.ceil(len(pairs) / 10))
+  return (pairs[start : start + length] for start in range(0, len(pairs), length))
 
 
 def _even_run(size: int, most: int) -> int:

@@ -57,7 +57,7 @@ class VectorLayout(Layout):
     for shape, place, vectors in self._parts(job.shape, job.wide_results):
       term = lambda at, inner, place=place: job.term(place(at), inner)
       start = job.start.spread() if vectors else job.start
-      part = dataclasses.replace(job, shape=shape, term=term, start=start)
+      part = dataclasses.replace(job, shape=shape, term=term, start=start, symmetric=False)
       for at, total, _ in super().reduce(part):
         yield place(at), total, None
 
