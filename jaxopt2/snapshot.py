@@ -7,6 +7,7 @@ does not fully understand, such as a file, a clock or a random generator, means 
 import builtins
 import dis
 import functools
+import sys
 import types
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
@@ -19,19 +20,16 @@ _MAX_ITEMS = 2000
 
 # Their functions depend on their arguments alone, except those that read files.
 _LIBRARIES = {"jax", "jaxlib", "jaxopt2", "numpy", "math", "itertools", "collections"}
+_RANDOM = ("numpy.random", "numpy.matlib")
 _READERS = {"load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap", "open_memmap"}
 _BUILTINS = frozenset(
   """abs all any bool complex dict divmod enumerate filter float hash int isinstance len list map
   max min object pow range reversed round slice sorted str sum super tuple type zip""".split()
 )
 _CONSTANTS = {type(None), type(...), type(NotImplemented), bool, int, str, bytes, range}
-_FIXED = {
-  object,
-  np.ufunc,
-  type(np.sum),
-  type(jax.jit(abs)),  # JAX keeps its traces itself, whatever becomes of its globals.
-  type(vars(dis.Positions)["lineno"]),  # A field of a named tuple.
-}
+_FIXED = {object, type(np.sum), type(vars(dis.Positions)["lineno"])}  # The last is a tuple's field.
+_COMPILED = {np.ufunc, type(jax.jit(abs))}
+_ANY_ATTRIBUTE = {"__dict__", "__getattribute__", "format", "format_map"}
 _WRAPPERS: dict[type, tuple[str, ...]] = {
   slice: ("start", "stop", "step"),
   functools.partial: ("func", "args", "keywords"),
@@ -64,7 +62,7 @@ def snapshot(root: Any) -> Hashable | None:
   try:
     walk.visit(root)
     walk.visit_modules()
-  except (_Opaque, ValueError, RecursionError):  # An empty closure cell raises ValueError.
+  except Exception:  # Not only _Opaque: looking at an object may run its own code.
     return None
   result = _Snapshot(walk.record)
   result.kept = walk.kept
@@ -85,7 +83,17 @@ def _names(code: types.CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
 @functools.cache
 def _in_library(module: str | None) -> bool:
   name = str(module)
-  return name.partition(".")[0] in _LIBRARIES and not name.startswith("numpy.random")
+  return name.partition(".")[0] in _LIBRARIES and not name.startswith(_RANDOM)
+
+
+def _is_ready_made(function: Any) -> bool:
+  """Whether a jitted function or a ufunc is a library's own, and wraps nothing of the user's."""
+  if isinstance(function, np.ufunc):
+    return "O" not in function.types[0]
+  inner, home = function.__wrapped__, function.__module__
+  if type(inner) is types.FunctionType and inner.__closure__ is None:
+    return _in_library(inner.__globals__.get("__name__"))
+  return _in_library(home) and vars(sys.modules[home]).get(function.__name__) is function
 
 
 class _Walk:
@@ -105,7 +113,7 @@ class _Walk:
       note((kind, value))
     elif kind is float or kind is complex:
       note((kind, repr(value)))  # Which tells 0.0 from -0.0, and equates NaNs.
-    elif kind in _FIXED:
+    elif kind in _FIXED or (kind in _COMPILED and _is_ready_made(value)):
       self._identity(value)
     elif id(value) in self._seen:
       note(self._seen[id(value)][0])
@@ -160,7 +168,7 @@ class _Walk:
     if isinstance(array, jax.Array):
       self._identity(array)
     else:
-      self.record.append((array.dtype, array.shape, _Contents(array.tobytes())))
+      self.record.append((array.dtype, array.shape, array.strides, _Contents(array.tobytes())))
 
   def _built_in(self, value: Any) -> None:
     module, name = value.__module__, value.__name__
@@ -170,6 +178,7 @@ class _Walk:
 
   def _function(self, function: types.FunctionType) -> None:
     self._identity(function.__code__)
+    self.record.append(function.__name__)
     self._items(cell.cell_contents for cell in function.__closure__ or ())
     space = function.__globals__
     if _in_library(space.get("__name__")):
@@ -198,7 +207,7 @@ class _Walk:
   def _instance(self, value: Any) -> None:
     kind = type(value)
     is_record = isinstance(value, tuple)
-    plain = hasattr(value, "__dict__") and kind.__basicsize__ <= _Plain.__basicsize__
+    plain = kind.__basicsize__ <= _Plain.__basicsize__ and kind.__dictoffset__ != 0
     if not (is_record or plain) or kind.__module__ == "jax._src.config":
       raise _Opaque
     self._items([kind, getattr(value, "__dict__", None), *(value if is_record else ())])
@@ -216,4 +225,6 @@ class _Walk:
       for module in pending:
         names, space = list(self._attributes)[checked.get(module, 0) :], vars(module)
         checked[module] = len(self._attributes)
+        if not _in_library(module.__name__) and not _ANY_ATTRIBUTE.isdisjoint(names):
+          raise _Opaque
         self._items(part for name in names if name in space for part in (name, space[name]))

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from jaxopt2.experimental import check_varying_axes, trace_context
+from jaxopt2.experimental import check_varying_axes, jax_cache
 from jaxopt2.snapshot import MAX_BYTES, snapshot
 from jaxopt2.trees import full_precision
 
@@ -71,7 +71,7 @@ def stage(function: Callable[..., Any], *args: Any) -> tuple[Staged, list[Any]]:
   return Staged(jaxpr, jax.tree.structure(shapes)), list(closed.consts)
 
 
-@functools.lru_cache(maxsize=32)
+@jax_cache(max_size=32)  # It tells JAX's settings apart, and `jax.clear_caches` empties it.
 def _remembered(key: Hashable) -> list[tuple[Staged, list[Any]]]:
   """A place for the trace that goes with `key`."""
   return []
@@ -95,7 +95,7 @@ def stage_unless_unchanged(
   if before is None:
     return trace()
   types = *map(jax.typeof, data), *((x.shape, x.dtype) for x in leaves)
-  place = _remembered((before, types, trace_context()))
+  place = _remembered((before, types))
   if not place:
     staged, captured = trace()
     if staged.jaxpr.effects or traced(captured) or 8 * sum(map(np.size, captured)) > MAX_BYTES:

@@ -104,6 +104,13 @@ def test_a_trace_is_reused_until_something_changes(name, monkeypatch):
   np.testing.assert_array_equal(staged(captured, x), 2 * x)
 
 
+class Forwarding:
+  __slots__ = ("table",)
+
+  def __getattr__(self, name):
+    raise KeyError(name)
+
+
 def imports():
   import math
 
@@ -112,7 +119,8 @@ def imports():
 
 def test_what_cannot_be_watched_has_no_snapshot():
   rng, counter = np.random.default_rng(0), itertools.count()
-  cached = functools.cache(helper)
+  cached, jitted, ufunc = functools.cache(helper), jax.jit(helper), np.frompyfunc(helper, 0, 1)
+  settings = types.ModuleType("settings")
   for function in (
     lambda: np.random.normal(),
     lambda: rng.normal(),
@@ -126,10 +134,28 @@ def test_what_cannot_be_watched_has_no_snapshot():
     lambda: globals()["centre"],
     lambda: print("called"),
     lambda: cached(),
+    lambda: jitted(),
+    lambda: ufunc(),
+    lambda: settings.__dict__["scale"],
+    functools.partial(helper, Forwarding()),
     imports,
     functools.partial(np.sum, np.zeros(2**18)),
   ):
     assert snapshot(function) is None
+
+
+def add_centre(total, _):
+  return total + centre, None
+
+
+def test_clearing_jaxs_caches_drops_a_trace_that_they_made_stale(monkeypatch):
+  function, x = lambda x: jax.lax.scan(add_centre, x, length=1)[0], np.zeros(2)
+  stage_once(function, x)
+  monkeypatch.setitem(GLOBALS, "centre", 2.0)
+  stage_once(function, x)  # `scan` has kept the old value.
+  jax.clear_caches()
+  staged, captured = stage_once(function, x)
+  np.testing.assert_array_equal(staged(captured, x), 2)
 
 
 def test_a_kept_trace_does_not_share_the_callers_array():

@@ -59,8 +59,7 @@ def test_a_transformed_symmetric_matrix_is_not_mistaken_for_a_plain_one(engine):
 @pytest.mark.parametrize("in_axes", [(0, 0, 0), (0, None, 0), (0, None, None)])
 def test_work_on_the_data_alone(in_axes, engine):
   def change(x, count, t, y):
-    index = (49 * jnp.ones_like(t) / (0 * t[0] + 49)).astype(jnp.int32)  # 49 * (1 / 49) < 1.
-    fit = jnp.sin(x[0] * jnp.log(t)) / jnp.sqrt(t) - lax.lgamma(y) / y.sum() + index
+    fit = jnp.sin(x[0] * jnp.log(t)) / jnp.sqrt(t) - lax.lgamma(y) / y.sum()
     return x / x.sum() + jnp.stack([fit.mean(), (fit / x[1]).max()]) ** 2
 
   data = [RNG.uniform(1, 2, 400 if axis is None else (len(STEPS), 400)) for axis in in_axes[1:]]
@@ -69,6 +68,13 @@ def test_work_on_the_data_alone(in_axes, engine):
   program = plans(jax.vmap(make("fused"), in_axes), STEPS, *data, platform="cpu")[0].kernel.program
   in_step = {op.name for op in program.step.walk()}
   assert "sin" in in_step and not in_step & {"log", "sqrt", "lgamma"}
+
+
+@pytest.mark.skipif(ON_GPU, reason="A GPU's float32 division is approximate, as in XLA.")
+def test_a_number_over_itself_is_one(engine):
+  """A parameter that sits on its bound depends on this, so no reciprocal may stand in."""
+  divide = repeated(lambda x, count, u: x / u, lambda u: u, engine)
+  assert np.all(jax.vmap(divide, (None, 0))(1, RNG.uniform(1, 9, (40, 5))) == 1)
 
 
 def test_a_value_that_is_not_read_does_not_disturb_those_that_are(engine):

@@ -97,10 +97,10 @@ class Builder:
     key = name, tuple(inputs), tuple(shape), dtype, repr(params)
     if key not in self._known:
       op = Op(name, list(inputs), params)
-      (self._known[key],) = self.append(op, [Value(tuple(map(int, shape)), dtype)])
+      (self._known[key],) = self._append(op, [Value(tuple(map(int, shape)), dtype)])
     return self._known[key]
 
-  def append(self, op: Op, outputs: list[Value]) -> list[Value]:
+  def _append(self, op: Op, outputs: list[Value]) -> list[Value]:
     op.outputs = outputs
     for value in outputs:
       value.op = op
@@ -125,7 +125,7 @@ class Builder:
       elif len(types) == 1:
         outputs = [self.op(name, inputs, types[0].shape, types[0].dtype, **eqn.params)]
       else:
-        outputs = self.append(Op(name, inputs, {}), types)
+        outputs = self._append(Op(name, inputs, {}), types)
       values.update(zip(eqn.outvars, outputs, strict=True))
     return [read(v) for v in jaxpr.outvars]
 
@@ -174,7 +174,7 @@ class Builder:
       branch.results = [choice[i] for choice in differing]
     op = Op("cond", [index], {}, regions=list(branches))
     merged = dict(
-      zip(differing, self.append(op, [value_like(c[0]) for c in differing]), strict=True)
+      zip(differing, self._append(op, [value_like(c[0]) for c in differing]), strict=True)
     )
     return [merged.get(choice, choice[0]) for choice in choices]
 
@@ -191,7 +191,7 @@ class Builder:
       self.region(carried, lambda: body(carried)),
     ]
     op = Op("while", list(initial), {"trips": trips}, regions=regions)
-    return self.append(op, [value_like(value) for value in initial])
+    return self._append(op, [value_like(value) for value in initial])
 
   def repeat(
     self,

@@ -11,11 +11,9 @@ _LARGEST = 2**16  # Elements. Reading a larger array back costs about what compu
 def hoist(graph: Builder, step: Region) -> tuple[Region, list[Value]]:
   """A region to run before the steps, and the values in `step` that its results stand for."""
   moving = set(step.params)
-  for op in step.walk():
-    moving.update(value for region in op.regions for value in region.params)
+  for op in step.ops:
     if op.regions or not moving.isdisjoint(op.inputs):
       moving.update(op.outputs)
-  _divide_once(graph, step, moving)
 
   fixed = {op.outputs[0]: op for op in step.ops if op.outputs[0] not in moving}
   costly = [v for v, op in fixed.items() if op.name not in _CHEAP and 0 < v.size <= _LARGEST]
@@ -37,32 +35,3 @@ def hoist(graph: Builder, step: Region) -> tuple[Region, list[Value]]:
   for value in hoisted:
     value.op = None
   return prepare, hoisted
-
-
-def _divide_once(graph: Builder, region: Region, moving: set[Value]) -> None:
-  """Multiplies by the reciprocal of a divisor that serves many elements or many steps.
-
-  That may change the last digit, so a quotient of data alone, which may become an index, is left.
-  """
-
-  def reciprocal(y: Value) -> Value:
-    if y.op is not None and y.op.name == "spread":
-      result = graph.spread(reciprocal(y.op.inputs[0]), y.shape, y.op.params["axes"])
-    else:
-      result = graph.op("div", [graph.constant(1, y.dtype), y], y.shape, y.dtype)
-    moving.update([result] if y in moving else [])
-    return result
-
-  def rewrite() -> list[Value]:
-    for op in region.ops:
-      for inner in op.regions:
-        _divide_once(graph, inner, moving)
-      if op.name == "div" and (out := op.outputs[0]) in moving and out.dtype.kind == "f":
-        y = op.inputs[1]
-        repeated = y.size < out.size or (y.op is not None and y.op.name == "spread")
-        if out.size > 1 and (repeated or (y not in moving and y.size <= _LARGEST)):
-          op.name, op.inputs[1] = "mul", reciprocal(y)
-      graph.append(op, op.outputs)
-    return []
-
-  region.ops = graph.region((), rewrite).ops
