@@ -134,7 +134,8 @@ def drive(
   def judge(run: _Run, probed: Point) -> _Run:
     best, progress = run.best, run.progress
     found = verdict.after_probe(run.survey, run.state.point, best, probed, start, progress.total)
-    gained = progress.since_restart > 4 * stopping.negligible_gain(best, progress)
+    noise = verdict.rounding_rise(found.survey.stiffness, best)
+    gained = progress.since_restart > 4 * stopping.negligible_gain(best, progress) + noise
     again = (run.restarts < goal.stopping.restarts) & (gained | (run.restarts == 0))
     good = found.exact | (found.near & ~again)
     retrying = found.survey.probes == run.survey.probes

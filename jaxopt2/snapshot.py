@@ -19,7 +19,7 @@ MAX_BYTES = 2**20  # Of arrays, which a snapshot keeps. Copying more costs as mu
 _MAX_ITEMS = 2000
 
 # Their functions depend on their arguments alone, except those that read files.
-_LIBRARIES = {"jax", "jaxlib", "jaxopt2", "numpy", "math", "itertools", "collections"}
+_LIBRARIES = {"jax", "jaxlib", "jaxopt2", "optax", "numpy", "math", "itertools", "collections"}
 _RANDOM = ("numpy.random", "numpy.matlib")
 _READERS = {"load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap", "open_memmap"}
 _BUILTINS = frozenset(
@@ -28,7 +28,8 @@ _BUILTINS = frozenset(
 )
 _CONSTANTS = {type(None), type(...), type(NotImplemented), bool, int, str, bytes, range}
 _FIXED = {object, type(np.sum), type(vars(dis.Positions)["lineno"])}  # The last is a tuple's field.
-_COMPILED = {np.ufunc, type(jax.jit(abs))}
+_JITTED = type(jax.jit(abs))
+_CALLABLES = {np.ufunc, _JITTED, jax.custom_jvp, jax.custom_vjp}
 _ANY_ATTRIBUTE = {"__dict__", "__getattribute__", "format", "format_map"}
 _WRAPPERS: dict[type, tuple[str, ...]] = {
   slice: ("start", "stop", "step"),
@@ -87,13 +88,15 @@ def _in_library(module: str | None) -> bool:
 
 
 def _is_ready_made(function: Any) -> bool:
-  """Whether a jitted function or a ufunc is a library's own, and wraps nothing of the user's."""
+  """Whether one of `_CALLABLES` is a library's own, and wraps nothing of the user's."""
   if isinstance(function, np.ufunc):
     return "O" not in function.types[0]
-  inner, home = function.__wrapped__, function.__module__
-  if type(inner) is types.FunctionType and inner.__closure__ is None:
+  inner, home = getattr(function, "__wrapped__", None), function.__module__
+  if type(function) is _JITTED and type(inner) is types.FunctionType and not inner.__closure__:
     return _in_library(inner.__globals__.get("__name__"))
-  return _in_library(home) and vars(sys.modules[home]).get(function.__name__) is function
+  return (
+    _in_library(home) and vars(sys.modules[home]).get(getattr(function, "__name__", "")) is function
+  )
 
 
 class _Walk:
@@ -113,7 +116,7 @@ class _Walk:
       note((kind, value))
     elif kind is float or kind is complex:
       note((kind, repr(value)))  # Which tells 0.0 from -0.0, and equates NaNs.
-    elif kind in _FIXED or (kind in _COMPILED and _is_ready_made(value)):
+    elif kind in _FIXED or (kind in _CALLABLES and _is_ready_made(value)):
       self._identity(value)
     elif id(value) in self._seen:
       note(self._seen[id(value)][0])

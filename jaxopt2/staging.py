@@ -77,6 +77,10 @@ def _remembered(key: Hashable) -> list[tuple[Staged, list[Any]]]:
   return []
 
 
+def _bytes(arrays: Sequence[Any]) -> int:
+  return sum(x.size * x.dtype.itemsize for x in map(jax.typeof, arrays))
+
+
 def stage_unless_unchanged(
   function: Callable[..., Any], data: list[Any], params: Any
 ) -> tuple[Staged, list[Any]]:
@@ -98,7 +102,7 @@ def stage_unless_unchanged(
   place = _remembered((before, types))
   if not place:
     staged, captured = trace()
-    if staged.jaxpr.effects or traced(captured) or 8 * sum(map(np.size, captured)) > MAX_BYTES:
+    if staged.jaxpr.effects or traced(captured) or _bytes(captured) > MAX_BYTES:
       return staged, captured
     if snapshot((function, structure)) != before:  # It has side effects.
       return staged, captured

@@ -70,7 +70,7 @@ def is_level(grad: jax.Array, best: Point, start: jax.Array, variation: jax.Arra
   return most <= level(grad) * _yardstick(best, variation)
 
 
-def _rounding(stiffness: jax.Array, point: Point) -> jax.Array:
+def rounding_rise(stiffness: jax.Array, point: Point) -> jax.Array:
   """The rise from a minimum when the parameters are wrong in their last digit or so.
 
   The gradient limits it too: `stiffness` may come from beyond where the function is quadratic.
@@ -90,7 +90,7 @@ def model_agrees(
   assert point.curvature is not None
   eps = epsilon(step)
   stiffness = jnp.diagonal(point.curvature) @ point.params**2
-  gain, rounding = jnp.abs(point.grad @ step) / 2, _rounding(stiffness, point)
+  gain, rounding = jnp.abs(point.grad @ step) / 2, rounding_rise(stiffness, point)
   short = jnp.all(jnp.abs(step) <= eps**0.6 * _reach(point, start))
   variation = jnp.maximum(total, stiffness)
   exact = (gain <= rounding) | (short & (gain <= eps * _yardstick(point, variation)))
@@ -129,7 +129,7 @@ def after_probe(
   moved = model._replace(params=model.params + length * d, grad=model.grad + length * y)
 
   variation = jnp.maximum(total, stiffness)
-  yardstick, rounding = _yardstick(best, variation), _rounding(stiffness, best)
+  yardstick, rounding = _yardstick(best, variation), rounding_rise(stiffness, best)
   move = moved.params - best.params
   distance = jnp.max(jnp.abs(move) / reach)
   within = lambda power: (distance <= 4 * eps**power) & (gain <= eps**power * total)
@@ -146,7 +146,8 @@ def after_probe(
   doubtful = complete & ~resolved
   narrow = doubtful & (start.size <= _MAX_PROBES // 2)
   # Parameters that have no effect make such a valley too, but then the probes find nothing in it.
-  sloping = narrow & (gain > level(gain) * yardstick) & ~within(1)
+  shown = (gain > 1e-5 * yardstick) & (yardstick > eps**1.5 * stiffness)  # And is no mere noise.
+  sloping = narrow & shown & ~within(1)
   slight = (gain <= 4 * eps * yardstick) | is_slight(move, best.params, start)
   exact = rounded & slight & ~narrow
   # Cancellation inside the loss hides the last half of a minimum's digits.

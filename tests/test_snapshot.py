@@ -12,6 +12,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import jaxopt2 as jo
@@ -67,6 +68,8 @@ def changes():
   yield "inner function", lambda x: jax.vmap(lambda y: y * centre)(x), double_global
   yield "transformed", jax.vmap(lambda x: x * centre), double_global
   yield "class made inside", lambda x: Weights(x).apply(), double_global
+
+  yield "activations", lambda x: jax.nn.relu(x) * centre + optax.l2_loss(0 * x), double_global
 
   array = np.ones(4)
   yield "array", lambda x: x * np.sqrt(array[::2]), lambda: array.fill(4)

@@ -71,8 +71,8 @@ class Method(NamedTuple):
     update: From a state and the evaluation of its `trial` to the next state.
     needs_curvature: Whether it needs `Point.curvature`, which only residuals can give.
     fallback: Restarts a run in place of `init`, and is tried once before a slow run is given up.
-    newton_step: For such a method, optionally: from a state to its step, and the gradient that its
-      model predicts after it. The driver can then see a minimum without further evaluations.
+    newton_step: With `needs_curvature`, optionally: from a state to its step, and the gradient that
+      its model predicts then. The driver can then see a minimum without further evaluations.
   """
 
   init: Callable[[Point], State]

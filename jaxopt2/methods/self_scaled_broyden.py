@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxopt2.line_searches import LineSearch, strong_wolfe
 from jaxopt2.methods.base import Method, Scalar, check_range, factory, like
 from jaxopt2.methods.descent import Step, descent
-from jaxopt2.methods.quasi_newton import family_update, quasi_newton
+from jaxopt2.methods.quasi_newton import InitialScale, family_update, quasi_newton
 from jaxopt2.symmetric import Symmetric
 
 
@@ -43,13 +43,13 @@ def ssbroyden(
   theta: Scalar | None = None,
   reset_every: Scalar | None = None,
   max_step: Scalar | None = None,
-  initial_scale: Scalar | None = None,
+  initial_scale: InitialScale = None,
 ) -> Method:
   """A quasi-Newton method that enlarges its matrix whenever the steps have grown too short.
 
   That is where BFGS is slow on ill-conditioned losses, such as a physics-informed network's.
   `theta=0` is self-scaled BFGS and `theta=1` self-scaled DFP; by default each step chooses its own.
-  The other settings are those of `bfgs`.
+  `descent` explains `reset_every` and `max_step`, and `quasi_newton` the `initial_scale`.
   """
   check_range("theta", theta, 0, 1, closed="[]")
 
