@@ -146,7 +146,7 @@ def after_probe(
   doubtful = complete & ~resolved
   narrow = doubtful & (start.size <= _MAX_PROBES // 2)
   # Parameters that have no effect make such a valley too, but then the probes find nothing in it.
-  shown = (gain > 1e-5 * yardstick) & (yardstick > eps**1.5 * stiffness)  # And is no mere noise.
+  shown = (gain > 1e-5 * yardstick) & (yardstick > eps**1.6 * stiffness)  # And is no mere noise.
   sloping = narrow & shown & ~within(1)
   slight = (gain <= 4 * eps * yardstick) | is_slight(move, best.params, start)
   exact = rounded & slight & ~narrow

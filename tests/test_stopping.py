@@ -85,6 +85,24 @@ def test_a_parameter_far_below_its_start_is_not_taken_for_zero():
   np.testing.assert_allclose(result.params, 3e-9, rtol=1e-3)
 
 
+@pytest.mark.parametrize("name", ["meyer", "watson"])
+def test_a_valley_too_narrow_for_float32_is_no_success_far_above_its_minimum(name):
+  results = scattered_runs(name)
+  excess = {"meyer": 1.01, "watson": 2}[name]  # Watson's minimum, 1.4e-6, is itself near rounding.
+  assert np.any(results.value < excess * MGH[name].minima[0])
+  on_a_plateau = results.value > 1e9  # Meyer's exponential has underflowed, and its gradient is 0.
+  assert np.all(results.value[results.success & ~on_a_plateau] < excess * MGH[name].minima[0])
+
+
+def test_a_badly_conditioned_fit_to_nearly_exact_data_succeeds():
+  t, truth = np.linspace(0, 1.15, 24), np.array([0.1, 1, 0.9, 3, 1.5, 5])
+  model = lambda p: jnp.exp(-t[:, None] * p[1::2]) @ p[::2]
+  rng = np.random.default_rng(0)
+  data = model(truth) + 1e-13 * rng.normal(size=(50, 24))
+  fit = lambda p, y: jo.least_squares(lambda p: model(p) - y, p)
+  assert jax.vmap(fit)(truth * rng.uniform(0.9, 1.1, (50, 6)), data).success.all()
+
+
 def test_a_singular_minimum_at_the_origin_is_a_success():
   assert np.mean(scattered_runs("powell_singular").success) > 0.9
 
