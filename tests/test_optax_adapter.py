@@ -1,5 +1,6 @@
 import chex
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -115,3 +116,21 @@ def test_refuses_what_optax_cannot_feed():
     jo.as_optax(jo.levenberg_marquardt())
   with pytest.raises(TypeError, match="complex"):
     jo.as_optax(jo.lbfgs()).init(np.array([1j]))
+
+
+def test_a_rescaled_method_goes_on_from_parameters_that_were_moved():
+  """With parameters of one size its units are 1, so it must follow the plain method's path."""
+
+  def path(method):
+    optimiser, params = jo.as_optax(method), jnp.array([1.2, -1.0, 0.9])
+
+    def step(carry, offset):
+      params, state = carry
+      loss = lambda x: offset + jnp.sum(jnp.array([1.0, 3, 9]) * jnp.cosh(x - 0.3))
+      value, grad = jax.value_and_grad(loss)(params)
+      updates, state = optimiser.update(grad, state, params, value=value, grad=grad, value_fn=loss)
+      return (0.999 * (params + updates), state), params
+
+    return lax.scan(step, (params, optimiser.init(params)), jnp.arange(5.0))[1]
+
+  np.testing.assert_allclose(path(jo.rescaled(jo.bfgs())), path(jo.bfgs()), rtol=1e-9)

@@ -26,7 +26,7 @@ def rescaled(method: Method) -> Method:
 
   def outward(inner: State, units: jax.Array, inverse: jax.Array) -> State:
     point = inward(inner.point, inverse, units)
-    return State(inner.trial * units, point, inner.accepted, (inner, units, inverse))
+    return State(inner.trial * units, point, inner.accepted, (inner.memory, units, inverse))
 
   def init(point: Point) -> State:
     units = natural_units(point.params, jnp.abs(point.project(point.grad)))
@@ -38,7 +38,11 @@ def rescaled(method: Method) -> Method:
     return outward(method.init(inward(point, units, 1 / units)), units, 1 / units)
 
   def update(state: State, point: Point) -> State:
-    inner, *scales = state.memory
-    return outward(method.update(inner, inward(point, *scales)), *scales)
+    memory, units, inverse = state.memory
+    # Derived each time, since a caller such as `as_optax` may have moved the state.
+    inner = State(
+      state.trial * inverse, inward(state.point, units, inverse), state.accepted, memory
+    )
+    return outward(method.update(inner, inward(point, units, inverse)), units, inverse)
 
   return Method(init, update)
