@@ -61,7 +61,7 @@ def drive(
 
   def examine(x: jax.Array) -> Point:
     point = evaluate(x)
-    finite = jnp.isfinite(point.value + (0 * point.grad) @ x)  # 0 times infinity is NaN.
+    finite = jnp.isfinite(point.value + (point.grad - point.grad) @ x)
     point = point._replace(value=jnp.where(finite, point.value, jnp.inf))
     if goal.bounds is not None:
       held = jnp.logical_or(*pressed(x, point.grad, goal.bounds))

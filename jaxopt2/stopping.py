@@ -141,7 +141,11 @@ def meets_tolerance(best: Point, stopping: Stopping) -> jax.Array | bool:
 def has_escaped(point: Point, start: jax.Array) -> jax.Array:
   """Whether the parameters or the value are on their way to infinity."""
   abyss = -(float(jnp.finfo(start.dtype).max) ** 0.9)
-  return jnp.any(jnp.abs(point.params) > _FAR + 1e3 * jnp.abs(start)) | (point.value < abyss)
+  far = point.params @ point.params > _FAR**2
+  far = lax.cond(
+    far, lambda: jnp.any(jnp.abs(point.params) > _FAR + 1e3 * jnp.abs(start)), lambda: far
+  )
+  return far | (point.value < abyss)
 
 
 def has_settled(

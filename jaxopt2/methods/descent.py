@@ -23,6 +23,7 @@ class Step(NamedTuple):
     direction: The direction just followed.
     length: The step along it: `s = length * direction`, unless a bound was in the way.
     rise: The change in the value.
+    as_planned: A Python bool. If True, `direction` is just what the rule gave for `old_grad`.
   """
 
   s: jax.Array
@@ -32,6 +33,7 @@ class Step(NamedTuple):
   direction: jax.Array
   length: jax.Array
   rise: jax.Array
+  as_planned: bool = False
 
 
 class Direction(NamedTuple):
@@ -120,7 +122,8 @@ def descent(
     new, kept = line.candidate, line.kept
     s, y = new.params - old.params, new.grad - old.grad
     vectors = map(new.project, (s, y, new.grad, old.grad, line.direction))
-    direction, memory = rule.update(line.rule, Step._make((*vectors, kept.step, kept.value)))
+    step = Step._make((*vectors, kept.step, kept.value, new.free is None))
+    direction, memory = rule.update(line.rule, step)
     direction = new.project(direction)
     slope, age = new.grad @ direction, line.age + 1
     usable = (slope < 0) & (slope > -jnp.inf)
@@ -142,7 +145,7 @@ def descent(
       kept.step * (line.slope / turned.slope), 10 * norm(s) / norm(turned.direction)
     )
     if rule.newton_like:  # The full step, unless it promises far more than the last one gained.
-      suggested = jnp.where(usable, jnp.minimum(1, 4 * jnp.abs(kept.value / slope)), suggested)
+      suggested = jnp.where(usable, jnp.minimum(1, 2 * jnp.abs(kept.value / slope)), suggested)
     stretch = jnp.where(kept.step >= line.longest, _STRETCH * line.stretch, 1)
     return aim(turned._replace(stretch=stretch), suggested, radius)
 
@@ -166,6 +169,6 @@ def descent(
   return Method(init, update)
 
 
-_FIRST_STEP = 0.5  # As a fraction of the start's length.
+_FIRST_STEP = 0.35  # As a fraction of the start's length.
 _STRETCH = 1.1
 _BOLDNESS = 10  # Quasi-Newton updates soon mend too large an inverse curvature, but not too small.

@@ -23,21 +23,24 @@ InitialScale = Scalar | str | None
 Matrix = TypeVar("Matrix", jax.Array, Symmetric)
 
 
-def family_update(h: Symmetric, step: Step, choose: Member) -> Symmetric:
-  """Beigi's eq 12 in O(n^2), with `(mu, theta) = choose(a, b, c)`. (1, 0) is DFP; (1, 1) is BFGS.
+def family_step(h: Symmetric, step: Step, choose: Member) -> tuple[jax.Array, Symmetric]:
+  """The next direction and `h` by Beigi's eq 12, with `(mu, theta) = choose(a, b, c)`.
 
-  Here a = y'Hy, b = s'y and c = s'H^-1 s. `choose` gets all three divided by b, so that their
-  products stay in range. The update is skipped without positive curvature, or if theta is NaN.
+  (1, 0) is DFP and (1, 1) is BFGS. Here a = y'Hy, b = s'y and c = s'H^-1 s. `choose` gets all three
+  divided by b, so that their products stay in range. The update is skipped without positive
+  curvature, or if theta is NaN.
   """
-  s, y = step.s, step.y
-  hy = h @ y
+  s, y, g = step.s, step.y, step.grad
+  hg = h @ g
+  hy = hg + step.direction if step.as_planned else h @ y  # The plan was -H old_grad.
   a, b, c = y @ hy, s @ y, -step.length * (s @ step.old_grad)
   mu, theta = choose(a / b, jnp.ones_like(b), c / b)
   # Eq 12 expands to mu H + ss s s' + sh (s Hy' + Hy s') + hh Hy Hy'.
   ss, sh, hh = (1 + mu * theta * (a / b)) / b, -mu * theta / b, mu * (theta - 1) / a
   usable = (b > 0) & (mu > 0) & jnp.isfinite(mu * theta / a)
   mu, (ss, sh, hh) = jnp.where(usable, mu, 1), (jnp.where(usable, k, 0) for k in (ss, sh, hh))
-  return h.updated(mu, (s, ss * s + sh * hy), (hy, sh * s + hh * hy))
+  u, v = ss * s + sh * hy, sh * s + hh * hy
+  return -mu * hg - (s @ g) * u - (hy @ g) * v, h.updated(mu, (s, u), (hy, v))
 
 
 def rank_one_member(a: jax.Array, b: jax.Array, c: jax.Array) -> tuple[Scalar, Scalar]:
@@ -58,14 +61,14 @@ def davidon_member(a: jax.Array, b: jax.Array, c: jax.Array) -> tuple[Scalar, Sc
   return 1, jnp.where(spread > jnp.finfo(a.dtype).eps ** 0.5 * b**2, theta, 1)
 
 
-def quasi_newton(
-  update_matrix: Callable[[Matrix, Step], Matrix],
+def dense(
+  update: Callable[[Matrix, Step], tuple[jax.Array, Matrix]],
   initial_scale: InitialScale = None,
-  from_diagonal: Callable[[jax.Array], Any] = jnp.diag,
+  from_diagonal: Callable[[jax.Array], Any] = Symmetric.diagonal,
 ) -> Direction:
-  """The direction `-h @ grad`, with `h` revised by `update_matrix(h, step)`."""
+  """A direction rule whose memory is a matrix that starts as a multiple of the identity."""
   if isinstance(initial_scale, str):
-    return _shanno_phua(quasi_newton(update_matrix, None, from_diagonal), initial_scale)
+    return _shanno_phua(dense(update, None, from_diagonal), initial_scale)
   check_range("initial_scale", initial_scale, 0)
 
   def init(grad: jax.Array, scale: jax.Array) -> tuple[jax.Array, Matrix]:
@@ -73,17 +76,26 @@ def quasi_newton(
     scale = scale if initial_scale is None else like(initial_scale, grad)
     return -scale * grad, from_diagonal(jnp.full_like(grad, scale))
 
+  return Direction(init, update, newton_like=True)
+
+
+def quasi_newton(
+  update_matrix: Callable[[Matrix, Step], Matrix],
+  initial_scale: InitialScale = None,
+  from_diagonal: Callable[[jax.Array], Any] = jnp.diag,
+) -> Direction:
+  """The direction `-h @ grad`, with `h` revised by `update_matrix(h, step)`."""
+
   def update(h: Matrix, step: Step) -> tuple[jax.Array, Matrix]:
     h = update_matrix(h, step)
     return -(h @ step.grad), h
 
-  return Direction(init, update, newton_like=True)
+  return dense(update, initial_scale, from_diagonal)
 
 
 def family(choose: Member, initial_scale: InitialScale = None) -> Direction:
   """The direction rule of one member of eq 12's family."""
-  update_matrix = functools.partial(family_update, choose=choose)
-  return quasi_newton(update_matrix, initial_scale, Symmetric.diagonal)
+  return dense(functools.partial(family_step, choose=choose), initial_scale)
 
 
 def _shanno_phua(rule: Direction, name: str) -> Direction:
@@ -100,7 +112,8 @@ def _shanno_phua(rule: Direction, name: str) -> Direction:
     h, first = memory
     factor = (step.s @ step.y) / (step.y @ (h @ step.y)) if name == "curvature" else step.length
     factor = jnp.where(first & (factor > 0), factor, 1)
-    direction, h = rule.update(factor * h, step._replace(length=step.length / factor))
+    rescaled = step._replace(direction=factor * step.direction, length=step.length / factor)
+    direction, h = rule.update(factor * h, rescaled)
     return direction, (h, jnp.bool_(False))
 
   return Direction(init, update, newton_like=True)
@@ -119,7 +132,7 @@ def modified_gradient(rule: Direction) -> Direction:
     return direction, (memory, jnp.ones_like(scale))
 
   def update(old: Memory, step: Step) -> tuple[jax.Array, Memory]:
-    plain, memory = rule.update(old[0], step)
+    plain, memory = rule.update(old[0], step._replace(as_planned=False))
     b = step.s @ step.y
     modified = plain + (step.s @ step.grad) / b * step.s  # -H (g + epsilon y), since H y = s.
     # It vanishes when g is parallel to y, as it always is in one dimension.

@@ -1,7 +1,7 @@
 """Al-Baali's (1998) self-scaled Broyden family.
 
 Al-Baali updates the Hessian estimate, with a scale `tau` and a parameter `theta` for which 0 is
-BFGS and 1 is DFP. `family_update` works on the inverse, so both are converted at the end.
+BFGS and 1 is DFP. `family_step` works on the inverse, so both are converted at the end.
 """
 
 import jax
@@ -10,14 +10,14 @@ import jax.numpy as jnp
 from jaxopt2.line_searches import LineSearch, strong_wolfe
 from jaxopt2.methods.base import Method, Scalar, check_range, factory, like
 from jaxopt2.methods.descent import Step, descent
-from jaxopt2.methods.quasi_newton import InitialScale, family_update, quasi_newton
+from jaxopt2.methods.quasi_newton import InitialScale, dense, family_step
 from jaxopt2.symmetric import Symmetric
 
 
 def al_baali(
   a: jax.Array, b: jax.Array, c: jax.Array, size: int, theta: Scalar | None = None
 ) -> tuple[jax.Array, jax.Array]:
-  """The scale and the parameter for `family_update`, for `size` parameters."""
+  """The scale and the parameter for `family_step`, for `size` parameters."""
   inverse_ratio, ratio = a / b, c / b  # Both are 1 where the estimate is exact.
   # Never negative but for rounding; 0 when s and Hy are parallel, and then any theta will do.
   skew = jnp.maximum(inverse_ratio * ratio - 1, jnp.finfo(b.dtype).eps)
@@ -53,10 +53,10 @@ def ssbroyden(
   """
   check_range("theta", theta, 0, 1, closed="[]")
 
-  def update_matrix(h: Symmetric, step: Step) -> Symmetric:
-    return family_update(h, step, lambda a, b, c: al_baali(a, b, c, step.s.size, theta))
+  def update(h: Symmetric, step: Step) -> tuple[jax.Array, Symmetric]:
+    return family_step(h, step, lambda a, b, c: al_baali(a, b, c, step.s.size, theta))
 
-  rule = quasi_newton(update_matrix, initial_scale, Symmetric.diagonal)
+  rule = dense(update, initial_scale)
   # It enlarges its own matrix, so it does not need the bold first one that BFGS gets.
   modest = rule._replace(init=lambda grad, scale: rule.init(grad, scale / 10))
   return descent(modest, line_search or strong_wolfe(), reset_every=reset_every, max_step=max_step)

@@ -15,7 +15,7 @@ from jaxopt2.methods.self_scaling import SWITCHES, oren_member
 from jaxopt2.symmetric import Symmetric
 
 N, CASES = 6, 200
-family_update = lambda h, step, member: qn.family_update(Symmetric(h), step, member).dense()
+family_update = lambda h, step, member: qn.family_step(Symmetric(h), step, member)[1].dense()
 DEFINITE = {
   "dfp": lambda a, b, c: (1, 0),
   "bfgs": lambda a, b, c: (1, 1),

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import jaxopt2 as jo
-from jaxopt2.methods.quasi_newton import family_update
+from jaxopt2.methods.quasi_newton import family_step
 from jaxopt2.methods.self_scaled_broyden import al_baali
 from jaxopt2.symmetric import Symmetric
 
@@ -17,7 +17,7 @@ GRAD = RNG.normal(size=(CASES, N))
 def updated(h, a, grad, theta):
   s = -h @ grad
   step = jo.Step(s, a @ s, grad + a @ s, grad, s, 1.0, 0.0)
-  h = family_update(Symmetric(h), step, lambda a, b, c: al_baali(a, b, c, N, theta))
+  _, h = family_step(Symmetric(h), step, lambda a, b, c: al_baali(a, b, c, N, theta))
   return h.dense(), s, a @ s
 
 

@@ -11,14 +11,13 @@ from jaxopt2.engines.fused import native
 from jaxopt2.engines.fused.graph import Unsupported
 from jaxopt2.engines.fused.ir import BOOL, I64, Code, Module, Num, Pointer
 from jaxopt2.engines.fused.kernel import Worker
-from jaxopt2.engines.fused.layout import Layout
+from jaxopt2.engines.fused.lane_layout import LaneLayout
 from jaxopt2.engines.fused.memory import Buffer
 from jaxopt2.engines.fused.program import Program
 from jaxopt2.engines.fused.vector_layout import VectorLayout
 from jaxopt2.engines.loop import Batch
 
 MAX_WORKSPACE_BYTES = 2**30  # For each thread.
-_UNROLL = 48
 
 
 def thread_count(devices: int = 1) -> int:
@@ -64,8 +63,11 @@ def build(program: Program, batch: Batch, lanes: int) -> Kernel:
   inputs = len(program.operands) + len(program.constants)
   pointers, queue = native.worker_inputs(code, inputs, len(program.finish.results))
   pack = max(4 * native.vector_bytes() // (width * program.float_bytes), 2)  # Four registers.
-  kind, alignment = (Layout, 64) if lanes > 1 else (VectorLayout, native.vector_bytes())
-  layout = kind(code, Pointer("%memory"), alignment, _UNROLL, pack)
+  layout = (
+    LaneLayout(code, Pointer("%memory"), alignment=64, unroll=24, pack=pack)
+    if lanes > 1
+    else VectorLayout(code, Pointer("%memory"), native.vector_bytes(), unroll=48, pack=pack)
+  )
   worker = Worker(program, batch, layout, pointers)
   if lanes == 1:
     worker.run_trials(queue.take, queue.count)

@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxopt2.engines.fused import series
 from jaxopt2.engines.fused.ir import F32, F64, Num, subroutine
+from jaxopt2.engines.fused.stages import stage
 
 inlined = subroutine("alwaysinline")
 
@@ -90,28 +91,32 @@ def _even_and_odd(r: Num) -> tuple[Num, Num]:
   return polynomial(r * r, even), polynomial(r * r, odd)
 
 
-def _twice_power_of_2(r: Num) -> Num:
+@stage()
+def _power_of_2(r: Num, half_power: Num) -> Num:
   if not r.code.module.quick_division:
-    return _small_expm1(r * math.log(2)).fma(2, 2)
+    return _small_expm1(r * math.log(2)).fma(2, 2) * half_power
   even, odd = _even_and_odd(r)
-  return (r * odd / (-r).fma(odd, even)).fma(4, 2)
+  return (r * odd / (-r).fma(odd, even)).fma(4, 2) * half_power
 
 
-@inlined
-def exp(x: Num) -> Num:
-  """Results below twice the least normal number are 0. XLA's CPU code also flushes subnormals."""
+@stage(2)
+def _split_exp(x: Num) -> tuple[Num, Num]:
   least = np.finfo(x.dtype).minexp * math.log(2)
   x = _clip(x, least, _log_of_largest(x) + 0.1)
   high, low = series.pieces(1 / series.log_2(), x.dtype, 2)
   r, half_power = _split_binary(x, high, shift=-1)
-  return _twice_power_of_2(x.fma(low, r)) * half_power
+  return x.fma(low, r), half_power
+
+
+def exp(x: Num) -> Num:
+  """Results below twice the least normal number are 0. XLA's CPU code also flushes subnormals."""
+  return _power_of_2(*_split_exp(x))
 
 
 @inlined
 def exp2(x: Num) -> Num:
   info = np.finfo(x.dtype)
-  r, half_power = _split_binary(_clip(x, info.minexp, info.maxexp + 0.1), 1, shift=-1)
-  return _twice_power_of_2(r) * half_power
+  return _power_of_2(*_split_binary(_clip(x, info.minexp, info.maxexp + 0.1), 1, shift=-1))
 
 
 @inlined
@@ -124,21 +129,43 @@ def expm1(x: Num) -> Num:
   return (abs(x) < np.finfo(x.dtype).eps / 4).select(x, result)
 
 
-@inlined
-def logistic(x: Num) -> Num:
-  r, power = _split_binary(_clip(x, -_log_of_largest(x), 50), -1 / math.log(2))
+@stage(2)
+def _split_logistic(x: Num) -> tuple[Num, Num]:
+  return _split_binary(_clip(x, -_log_of_largest(x), 50), -1 / math.log(2))
+
+
+@stage()
+def _logistic(r: Num, power: Num) -> Num:
   even, odd = _even_and_odd(r)
   below = (-r).fma(odd, even)
   return divide(below, power.fma(r.fma(odd, even), below))
 
 
-@inlined
-def tanh(x: Num) -> Num:
+def logistic(x: Num) -> Num:
+  return _logistic(*_split_logistic(x))
+
+
+def _with_sign(size: Num, sign: Num) -> Num:
+  """`copysign`, for a `size` that is not negative."""
+  return (bits(size) | (bits(sign) & bits(sign.like(-0.0)))).bitcast(size.dtype)
+
+
+@stage(2)
+def _split_tanh(x: Num) -> tuple[Num, Num]:
   r, half_power = _split_binary((abs(x) > 25).select(25, abs(x)), 2 / math.log(2), shift=-1)
+  return r, _with_sign(half_power - 0.5, x)
+
+
+@stage()
+def _tanh(r: Num, signed_excess: Num) -> Num:
   even, odd = _even_and_odd(r)
-  excess, odd = half_power - 0.5, r * odd
+  excess, odd = abs(signed_excess), r * odd
   size = divide(excess.fma(even + odd, odd), excess.fma(even + odd, even))
-  return (bits(size) | (bits(x) & bits(x.like(-0.0)))).bitcast(x.dtype)
+  return _with_sign(size, signed_excess)
+
+
+def tanh(x: Num) -> Num:
+  return _tanh(*_split_tanh(x))
 
 
 def where_rare(rare: Num, compute: Callable[[], Num], otherwise: Num) -> Num:
@@ -161,7 +188,7 @@ def _nearest_power(x: Num) -> tuple[Num, Num]:
   pattern = bits(x) + (bits(x.like(1)) - bits(x.like(math.sqrt(0.5))))
   whole = 2.0**info.nmant  # An integer placed in this float's low bits needs no conversion.
   biased = (pattern.shift_right_logical(info.nmant) | bits(x.like(whole))).bitcast(x.dtype)
-  return biased - (whole + info.maxexp - 1), pattern
+  return -((whole + info.maxexp - 1) - biased), pattern  # A zero is negative, so adds no sign.
 
 
 def _split_normal(x: Num) -> tuple[Num, Num]:
@@ -186,39 +213,66 @@ def _atanh_tail(s: Num, plus: Num | float = 0) -> Num:
   return (s * s).fma(polynomial(s * s, series.economised(_atanh_series, 0, 0.03, s.dtype)), plus)
 
 
-def _logarithm(f: Num, k: Num, of_2: float = math.log(2), of_e: float = 1) -> Num:
-  """Of (1 + f) 2^k, in the base in which the logarithms of 2 and e are as given."""
-  s = divide(f, 2 + f)  # log(1 + f) = 2 atanh(s), and 2s = f - sf.
-  return k.fma(of_2, s.fma(_atanh_tail(s, -f), f) * of_e)
+def _with_ratio(f: Num, k: Num) -> tuple[Num, Num, Num]:
+  """Adds s, where log(1 + f) = 2 atanh(s) and 2s = f - sf."""
+  return f, divide(f, 2 + f), k
 
 
-def _at_the_edges(x: Num, logarithm: Num) -> Num:
-  special = x.equals(0).select(x.like(-np.inf), (x < 0).select(np.nan, x))
-  return ((x > 0) & (x < np.inf)).select(logarithm, special)
+@stage()
+def _logarithm(f: Num, s: Num, k: Num) -> Num:
+  """Of (1 + f) 2^k."""
+  return k.fma(math.log(2), s.fma(_atanh_tail(s, -f), f))
+
+
+def _is_ordinary(x: Num) -> Num:
+  return (x > 0) & (x < np.inf)
 
 
 @subroutine("noinline cold")
-def _any_log(x: Num) -> Num:
-  return _at_the_edges(x, _logarithm(*_split_logarithm(x)))
+def _any_fraction(x: Num) -> Num:
+  return _is_ordinary(x).select(_split_logarithm(x)[0], 0)
 
 
-@inlined
+@subroutine("noinline cold")
+def _any_exponent(x: Num) -> Num:
+  special = x.equals(0).select(x.like(-np.inf), (x < 0).select(np.nan, x))
+  return _is_ordinary(x).select(_split_logarithm(x)[1], special)
+
+
+def _mended(x: Num, low: float, high: float, f: Num, k: Num) -> tuple[Num, Num, Num]:
+  """The parts of log(x), given an `f` and a `k` that hold only for x in [low, high)."""
+  parts, unusual = [x.code.variable(part) for part in (f, k)], _is_outside(x, low, high)
+  with x.code.when(unusual.any()):
+    parts[0].set(_any_fraction(x), unusual)
+    parts[1].set(_any_exponent(x), unusual)
+  return _with_ratio(*(part.get() for part in parts))
+
+
+@stage(3)
+def _split_log(x: Num) -> tuple[Num, Num, Num]:
+  return _mended(x, np.finfo(x.dtype).tiny, np.inf, *_split_normal(x))
+
+
 def log(x: Num) -> Num:
-  unusual = _is_outside(x, np.finfo(x.dtype).tiny, np.inf)
-  return where_rare(unusual, lambda: _any_log(x), _logarithm(*_split_normal(x)))
+  return _logarithm(*_split_log(x))
 
 
 @inlined
 def log2(x: Num) -> Num:
-  return _at_the_edges(x, _logarithm(*_split_logarithm(x), 1, 1 / math.log(2)))
+  f, s, k = _split_log(x)
+  return s.fma(_atanh_tail(s, -f), f) * (1 / math.log(2)) + k
 
 
-@inlined
-def log1p(x: Num) -> Num:
+@stage(3)
+def _split_log1p(x: Num) -> tuple[Num, Num, Num]:
   k, pattern = _nearest_power(1 + x)
   scale = (2 * bits(x.like(1)) - (pattern & bits(x.like(np.inf)))).bitcast(x.dtype)  # 2^-k
-  result = copysign(_logarithm(x.fma(scale, scale - 1), k), x)
-  return where_rare(_is_outside(1 + x, 2.0**-60, 2.0**60), lambda: _any_log(1 + x), result)
+  # The negations keep the sign of a zero.
+  return _mended(1 + x, 2.0**-60, 2.0**60, x.fma(scale, -(1 - scale)), k)
+
+
+def log1p(x: Num) -> Num:
+  return _logarithm(*_split_log1p(x))
 
 
 @subroutine()
@@ -237,7 +291,7 @@ def _positive_power(x: Num, y: Num) -> Num:
   high = total + tail
   product = y * high
   lost = y.fma(total - high + tail, y.fma(high, -product))
-  ordinary = (x > 0) & (x < np.inf)
+  ordinary = _is_ordinary(x)
   result = exp(ordinary.select(product, y * (x - 1) * np.inf))
   return result * (ordinary & (abs(product) < 800)).select(1 + lost, 1)
 

@@ -144,8 +144,13 @@ FUNCTIONS: dict[str, Callable[..., Num]] = {
   "digamma": special.digamma,
 }
 
+STAGED = {
+  name: FUNCTIONS[name] for name in "exp log log1p logistic tanh sin cos lgamma digamma".split()
+}
+
 # These also read the operation's parameters or result type.
-CONFIGURED: dict[str, Callable[[Op, Num], Num]] = {
+CONFIGURED: dict[str, Callable[..., Any]] = {
+  "stage": lambda op, *inputs: op.params["function"](*inputs),
   "convert_element_type": lambda op, x: x.astype(op.outputs[0].dtype),
   "bitcast_convert_type": lambda op, x: x.bitcast(op.outputs[0].dtype),
   "integer_pow": lambda op, x: _integer_power(x, op.params["y"]),
@@ -155,7 +160,7 @@ CONFIGURED: dict[str, Callable[[Op, Num], Num]] = {
 ELEMENTWISE = {*ARITHMETIC, *FUNCTIONS, *CONFIGURED}
 
 
-def apply(op: Op, *inputs: Num) -> Num:
+def apply(op: Op, *inputs: Num) -> Any:
   if op.name in CONFIGURED:
     return CONFIGURED[op.name](op, *inputs)
   return (ARITHMETIC.get(op.name) or FUNCTIONS[op.name])(*inputs)

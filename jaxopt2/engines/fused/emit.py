@@ -7,6 +7,8 @@ any lane wants it, under a mask, and writes to memory from outside it only in th
 
 import contextlib
 import dataclasses
+import functools
+import math
 from collections.abc import Iterator, Sequence
 
 from jaxopt2.engines.fused import elementwise
@@ -239,7 +241,7 @@ class Emitter:
   # Operations
 
   def _operation(self, op: Op, frame: _Frame) -> None:
-    (out,) = op.outputs
+    out = op.outputs[0]
     if out.size == 1 and op.name not in WRITERS:
       with self.stage():
         if op.name == "reduce":
@@ -249,8 +251,11 @@ class Emitter:
             self.homes[out] = self._compute(op, _origin(out))
       return
     overwritable = {value for value, aligned in self.schedule.op_reads(op).items() if aligned}
-    buffer, _ = self._choose_buffer(op, 0, frame, overwritable)
     wide = self.schedule.reads_contiguously(op, last_axis(out.shape))
+    if op.name == "stage" or (op.name in elementwise.FUNCTIONS and self.layout.pack > 1):
+      self._function(op, frame, overwritable, wide)
+      return
+    buffer, _ = self._choose_buffer(op, 0, frame, overwritable)
     if op.name in WRITERS:
       WRITERS[op.name](self, op, buffer)
     elif op.name == "reduce":
@@ -260,18 +265,42 @@ class Emitter:
           for so_far in op.inputs[1:]:  # A sum over blocks of samples.
             value = job.combine(self.element(so_far, at), value)
           self.store(buffer, at, value, condition)
-    elif op.name in elementwise.FUNCTIONS and self.layout.pack > 1:
-      with self.stage():
-        for pack in self.layout.packs(out.shape, self.layout.pack, wide):
-          calls = [self._inputs(op, at) for at in pack]
-          for at, value in zip(
-            pack, call_packed(elementwise.FUNCTIONS[op.name], calls), strict=True
-          ):
-            self.store(buffer, at, value)
     else:
       for at in self.each(out.shape, self.schedule.op_cost(op) + 1, wide=wide):
         self.store(buffer, at, self._compute(op, at))
+    self.layout.written(buffer)
     self.bind(out, buffer)
+
+  def _function(self, op: Op, frame: _Frame, overwritable: set[Value], wide: bool) -> None:
+    """An elementary function or one of its stages, on several elements at a time."""
+    buffers = {
+      i: self._choose_buffer(op, i, frame, overwritable)[0]
+      for i, out in enumerate(op.outputs)
+      if out in frame.last_reads
+    }
+
+    def results(*inputs: Num) -> Sequence[Num]:
+      result = elementwise.apply(op, *inputs)
+      return result if len(op.outputs) > 1 else [result]
+
+    shape, inputs = op.outputs[0].shape, functools.partial(self._inputs, op)
+    homes, targets = [*map(self.homes.get, op.inputs)], buffers
+    if op.name == "stage" and homes == [None] and not self.layout.fills_vectors(shape, wide):
+      homes = [next(iter(buffers.values()))]
+      self.copy(op.inputs[0], homes[0])
+    if all(isinstance(home, Buffer) and home.shape == shape for home in homes):
+      # One long axis leaves no short rows.
+      shape, wide, flat = (math.prod(shape),), True, [home.flat() for home in homes]  # type: ignore[union-attr]
+      targets = {i: buffer.flat() for i, buffer in buffers.items()}
+      inputs = lambda at: [buffer.load(at) for buffer in flat]
+    with self.stage():
+      for pack in self.layout.packs(shape, wide, short=op.name == "stage"):
+        for at, values in zip(pack, call_packed(results, [*map(inputs, pack)]), strict=True):
+          for i, target in targets.items():
+            target.store(at, values[i], self.mask(buffers[i]))
+    for i, buffer in buffers.items():
+      self.layout.written(buffer)
+      self.bind(op.outputs[i], buffer)
 
   def _reduction(self, op: Op) -> Reduction:
     (x, *_), (out,), axes, combine = op.inputs, op.outputs, op.params["axes"], op.params["combine"]

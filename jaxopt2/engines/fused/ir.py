@@ -6,7 +6,7 @@ operands, which removes repeated and loop-invariant work as the code is written.
 
 import contextlib
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,6 +58,12 @@ class Pointer:
 
   def __str__(self) -> str:
     return f"{self.type} {self.text}"
+
+
+def positions(numbers: Iterable[int]) -> str:
+  """The constant that says which lanes a shuffle takes."""
+  listed = [f"i32 {number}" for number in numbers]
+  return f"<{len(listed)} x i32> <{', '.join(listed)}>"
 
 
 def _arithmetic(integer: str, real: str | None = None, swap: bool = False) -> Callable[..., "Num"]:
@@ -192,6 +198,11 @@ class Num:
     picks = (f"extractelement {self}, i32 {lane}" for lane in range(self.code.module.lanes))
     return [self.code.pure(pick, self.dtype, False, self) for pick in picks]
 
+  def shuffle(self, other: "Num", lanes: Sequence[int]) -> "Num":
+    """A vector of the given lanes, where those of `other` are numbered after this one's."""
+    text = f"shufflevector {self}, {other}, {positions(lanes)}"
+    return self.code.pure(text, self.dtype, True, self, other)
+
   def any(self) -> "Num":
     """Whether this flag is set in any lane."""
     if not self.varying:
@@ -284,9 +295,11 @@ class Code:
     name, scope = self.place(f"getelementptr {element}, {base}, {index}", base, index)
     return Pointer(name, base.space, scope)
 
-  def alloca(self, element: str, count: int = 1) -> Pointer:
+  def alloca(self, element: str, count: int = 1, zeroed: bool = False) -> Pointer:
     name = f"%{self.name()}"
     self._entry.append(f"{name} = alloca [{count} x {element}]")
+    if zeroed:
+      self._entry.append(f"store [{count} x {element}] zeroinitializer, ptr {name}")
     return Pointer(name)
 
   def variable(self, initial: Num) -> "Variable":

@@ -66,6 +66,9 @@ class Layout:
   def release(self, buffer: Buffer) -> None:
     self.arena.release(self._starts.pop(buffer))
 
+  def written(self, buffer: Buffer) -> None:
+    """Called once an operation has filled `buffer`."""
+
   def single_numbers(self) -> contextlib.AbstractContextManager[None]:
     """The context in which to compute a value of size one."""
     return contextlib.nullcontext()
@@ -116,8 +119,15 @@ class Layout:
     for tile in self.tiles(shape, self._innermost(shape, cost)):
       yield from tile
 
-  def packs(self, shape: Shape, size: int, wide: bool = False) -> Iterator[list[Indices]]:
-    """Every index into `shape`, `size` at a time."""
+  def fills_vectors(self, shape: Shape, wide: bool) -> bool:
+    """Whether a loop over `shape` uses every lane throughout."""
+    return True
+
+  def packs(self, shape: Shape, wide: bool, short: bool) -> Iterator[list[Indices]]:
+    """Every index into `shape`, in groups for `packing`. A `short` function needs less of it."""
+    return self._groups(shape, self.pack)
+
+  def _groups(self, shape: Shape, size: int) -> Iterator[list[Indices]]:
     room, tile = size, [1] * len(shape)
     for axis in reversed(range(len(shape))):
       tile[axis] = math.gcd(shape[axis], room)
@@ -127,10 +137,13 @@ class Layout:
     yield from self.tiles(shape, tile)
 
   def reduce(self, job: Reduction) -> Iterator[tuple[Indices, Num, Num | None]]:
-    """Gives each result's index and value, and a condition on storing it.
+    """Gives each result's index and value, and a condition on storing it."""
+    for tile in self._reduce_tiles(job):
+      for at, total in tile:
+        yield at, total, None
 
-    Several sums always advance together: one alone would wait on each addition.
-    """
+  def _reduce_tiles(self, job: Reduction) -> Iterator[list[tuple[Indices, Num]]]:
+    """Several sums always advance together: one alone would wait on each addition."""
     if math.prod(job.shape) == 1:
       at = (Index(),) * len(job.shape)
       totals = [self.code.variable(job.start) for _ in range(4)]
@@ -143,7 +156,7 @@ class Layout:
       sums = [total.get() for total in totals[:used]]
       while len(sums) > 1:
         sums = [*sums[2:], job.combine(sums[0], sums[1])]
-      yield at, sums[0], None
+      yield [(at, sums[0])]
       return
     mirrored = job.symmetric and job.shape[0] <= _ACCUMULATORS
     for tile in _triangle(job.shape[0]) if mirrored else self.tiles(job.shape, self._block(job)):
@@ -153,9 +166,8 @@ class Layout:
       ):
         for inner, (at, total) in itertools.product(inner_tile, zip(tile, totals, strict=True)):
           total.set(job.combine(total.get(), job.term(at, inner)))
-      for at, total in zip(tile, totals, strict=True):
-        for place in dict.fromkeys([at, at[::-1]] if mirrored else [at]):
-          yield place, total.get(), None
+      places = lambda at: dict.fromkeys([at, at[::-1]] if mirrored else [at])
+      yield [(p, total.get()) for at, total in zip(tile, totals, strict=True) for p in places(at)]
 
   def _block(self, job: Reduction) -> list[int]:
     """Which results to sum together: as many as fit in registers, over two axes to share loads."""

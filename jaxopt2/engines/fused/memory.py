@@ -41,6 +41,10 @@ class Buffer:
     view._stored, view._type, view._scalar_type = self._stored, self._scalar_type, self._scalar_type
     return view
 
+  def flat(self) -> "Buffer":
+    """The same elements along one axis. The strides must be the usual ones."""
+    return Buffer(self.code, self.pointer, [math.prod(self.shape)], self.dtype, self.varying)
+
   def row(self, row: Num) -> "Buffer":
     """The array that follows this one `row` times, as in a batch."""
     pointer = self.code.offset(self.pointer, self._type, row.astype(I64) * math.prod(self.shape))

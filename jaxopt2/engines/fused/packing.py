@@ -5,14 +5,9 @@ trial, this is also what puts them in SIMD registers.
 """
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
-from jaxopt2.engines.fused.ir import Num
-
-
-def _positions(numbers: Iterable[int]) -> str:
-  listed = [f"i32 {number}" for number in numbers]
-  return f"<{len(listed)} x i32> <{', '.join(listed)}>"
+from jaxopt2.engines.fused.ir import Num, positions
 
 
 def _join(parts: Sequence[Num], lanes: int) -> Num:
@@ -26,7 +21,7 @@ def _join(parts: Sequence[Num], lanes: int) -> Num:
       whole = code.pure(text, dtype, True, whole, part)
     return whole
   while len(parts) > 1:
-    vector, both = f"<{lanes} x {element}>", _positions(range(2 * lanes))
+    vector, both = f"<{lanes} x {element}>", positions(range(2 * lanes))
     parts = [
       code.pure(f"shufflevector {vector} {x.text}, {vector} {y.text}, {both}", dtype, True, x, y)
       for x, y in zip(parts[::2], parts[1::2], strict=True)
@@ -35,7 +30,9 @@ def _join(parts: Sequence[Num], lanes: int) -> Num:
   return parts[0]
 
 
-def call_packed(function: Callable[..., Num], calls: Sequence[Sequence[Num]]) -> list[Num]:
+def call_packed(
+  function: Callable[..., Sequence[Num]], calls: Sequence[Sequence[Num]]
+) -> list[Sequence[Num]]:
   """`[function(*arguments) for arguments in calls]`."""
   if len(calls) == 1:
     return [function(*calls[0])]
@@ -47,13 +44,12 @@ def call_packed(function: Callable[..., Num], calls: Sequence[Sequence[Num]]) ->
   wide_arguments = [_join(column, lanes) for column in columns]
   code.module = copy.copy(narrow)  # The same definitions, seen with more lanes.
   code.module.lanes = lanes * count
-  whole = function(*wide_arguments)
-  typed, code.module = str(whole), narrow
+  wholes = [(whole, str(whole)) for whole in function(*wide_arguments)]
+  code.module = narrow
 
-  def pick(i: int) -> str:
-    own = _positions(range(i * lanes, (i + 1) * lanes))
-    return (
-      f"shufflevector {typed}, {typed}, {own}" if varying else f"extractelement {typed}, i32 {i}"
-    )
+  def pick(whole: Num, typed: str, i: int) -> Num:
+    own = positions(range(i * lanes, (i + 1) * lanes))
+    shuffle, extract = f"shufflevector {typed}, {typed}, {own}", f"extractelement {typed}, i32 {i}"
+    return code.pure(shuffle if varying else extract, whole.dtype, varying, whole)
 
-  return [code.pure(pick(i), whole.dtype, varying, whole) for i in range(len(calls))]
+  return [[pick(*whole, i) for whole in wholes] for i in range(len(calls))]

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from jaxopt2.engines.fused.elementwise import ELEMENTWISE
+from jaxopt2.engines.fused.elementwise import ELEMENTWISE, STAGED
 from jaxopt2.engines.fused.graph import Builder, Op, Region, Unsupported, Value, prune, value_like
 from jaxopt2.engines.fused.invariants import hoist
 from jaxopt2.engines.fused.rewrites import REWRITES
 from jaxopt2.engines.fused.schedule import Schedule
+from jaxopt2.engines.fused.stages import split
 from jaxopt2.engines.fused.tiling import tile
 from jaxopt2.engines.fused.views import VIEWS
 from jaxopt2.engines.fused.writers import WRITERS
@@ -19,6 +20,7 @@ from jaxopt2.engines.loop import Batch, Loop, Part
 
 _OWN_OPERATIONS = {
   "spread",
+  "stage",
   "unset",
   "windows",
   "accumulate",
@@ -103,6 +105,8 @@ def read_loop(loop: Loop, platform: str, block_elements: int, vector: int = 1) -
   prepare, prepared = hoist(graph, regions[1]) if platform == "cpu" else (Region([], [], []), [])
   for region in (prepare, regions[1]):
     tile(graph, region, block_elements, vector)
+  if platform == "cpu":
+    split(regions[1], STAGED)
   constants = [v for v in graph.constants if v in used and v.size > _LARGEST_EMBEDDED_CONSTANT]
   return Program(operands, constants, state, prepared, prepare, *regions)
 

@@ -14,9 +14,11 @@ from jaxopt2.engines.fused.index import last_axis
 from jaxopt2.engines.fused.views import FREE_VIEWS, VIEWS
 from jaxopt2.engines.fused.writers import UPDATES, WRITERS
 
-_FUNCTION_COST = 20  # An elementary function, in additions.
+# In additions.
+_COSTS = dict.fromkeys(FREE_VIEWS, 0) | dict.fromkeys(FUNCTIONS, 20) | {"stage": 10}
 _DEEPEST = 40  # A longer chain of unstored values is cut, to bound recursion.
 _VECTOR = 8  # Elements; a shorter axis fills few vectors.
+_REPEATED = {*FREE_VIEWS, "abs", "neg"}  # Cheaper to do again than to store.
 _AGAIN = "again"  # Stands for a reader that may want an element more than once.
 
 
@@ -25,7 +27,7 @@ class Schedule:
 
   def __init__(self, regions: Iterable[Region], packs: bool = False):
     """With `packs`, an elementary function gets a loop of its own, for `packing`."""
-    self._fusable = {*ELEMENTWISE, *VIEWS} - set(FUNCTIONS if packs else ())
+    self._fusable = {*ELEMENTWISE, *VIEWS} - {"stage", *(FUNCTIONS if packs else ())}
     self.lazy: set[Value] = set()
     self.varying: set[Value] = set()
     self._reads: dict[Value, dict[Value, bool]] = {}
@@ -44,7 +46,7 @@ class Schedule:
       out = op.outputs[0]
       wanted, depth = readers[out], depths.get(out, 0) + 1
       once = len(wanted) == 1 and _AGAIN not in wanted
-      fusable = op.name in FREE_VIEWS or (once and op.name in self._fusable)
+      fusable = op.name in _REPEATED or (once and op.name in self._fusable)
       if out.size == 0 and not op.regions or (fusable and out.size > 1 and depth < _DEEPEST):
         self.lazy.add(out)
       else:
@@ -159,7 +161,7 @@ class Schedule:
     return self._costs[value]
 
   def op_cost(self, op: Op) -> int:
-    own = _FUNCTION_COST if op.name in FUNCTIONS else int(op.name not in FREE_VIEWS)
+    own = _COSTS.get(op.name, 1)
     return min(own + sum(map(self.cost, set(op.inputs))), 10_000)
 
   def has_vectors(self, op: Op) -> bool:

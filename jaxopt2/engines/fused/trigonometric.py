@@ -8,13 +8,13 @@ from jaxopt2.engines.fused.elementary import (
   bits,
   copysign,
   divide,
-  inlined,
   nearest,
   polynomial,
   subtract_multiple,
 )
 from jaxopt2.engines.fused.ir import F64, I64, Num, Pointer, subroutine
 from jaxopt2.engines.fused.memory import Buffer
+from jaxopt2.engines.fused.stages import stage
 
 
 def _quarter_turns_exactly(x: Num) -> tuple[Num, Num]:
@@ -49,29 +49,44 @@ def _cosine_series(k: int) -> Fraction:
   return Fraction((-1) ** (k + 1), math.factorial(2 * k + 2))
 
 
-def _sine_and_cosine(x: Num) -> tuple[Num, Num]:
+@stage(2)
+def _split_angle(x: Num) -> tuple[Num, Num]:
+  """What is left of x after the nearest whole number of quarter turns, and that number."""
   k, _ = nearest(x, 2 / math.pi)
   angle, turns = x.code.variable(subtract_multiple(x, k, series.pi() / 2, 3)), x.code.variable(k)
-  large = abs(x) > (1e9 if x.dtype == F64 else 1e5)
-  with x.code.when(large.any()):
-    angle.set(_wrap_angle(x), large)
-    turns.set(_wrap_quadrant(x), large)
-  r, (_, quadrant) = angle.get(), nearest(turns.get(), 1)
+  unusual = abs(x) > (1e9 if x.dtype == F64 else 1e5)
+  with x.code.when(unusual.any()):
+    angle.set(_wrap_angle(x), unusual)
+    turns.set(_wrap_quadrant(x), unusual)
+  return x.equals(0).select(x, angle.get()), turns.get()
+
+
+@stage(2)
+def _near_zero(r: Num) -> tuple[Num, Num]:
   z = r * r
-  sine = (r * z).fma(polynomial(z, series.economised(_sine_series, 0, 0.63, x.dtype)), r)
-  cosine = z.fma(polynomial(z, series.economised(_cosine_series, 0, 0.63, x.dtype)), 1)
-  swap = (quadrant & 1).differs(0)
+  sine = (r * z).fma(polynomial(z, series.economised(_sine_series, 0, 0.63, r.dtype)), r)
+  cosine = z.fma(polynomial(z, series.economised(_cosine_series, 0, 0.63, r.dtype)), 1)
+  return copysign(sine, r), cosine
+
+
+@stage(2)
+def _rotate(sine: Num, cosine: Num, turns: Num) -> tuple[Num, Num]:
+  quadrant, top = nearest(turns, 1)[1], 8 * turns.dtype.itemsize - 1
+  swap = (quadrant << top) < 0
   sine, cosine = swap.select(cosine, sine), swap.select(sine, cosine)
-  negate = lambda y, q: (bits(y) ^ ((q & 2) << (8 * x.dtype.itemsize - 2))).bitcast(x.dtype)
-  return x.equals(0).select(x, negate(sine, quadrant)), negate(cosine, quadrant + 1)
+  negate = lambda y, q: (bits(y) ^ ((q & 2) << (top - 1))).bitcast(y.dtype)
+  return negate(sine, quadrant), negate(cosine, quadrant + 1)
 
 
-@inlined
+def _sine_and_cosine(x: Num) -> tuple[Num, Num]:
+  r, turns = _split_angle(x)
+  return _rotate(*_near_zero(r), turns)
+
+
 def sin(x: Num) -> Num:
   return _sine_and_cosine(x)[0]
 
 
-@inlined
 def cos(x: Num) -> Num:
   return _sine_and_cosine(x)[1]
 

@@ -1,6 +1,7 @@
 """One trial on a core, with neighbouring elements of its arrays in the SIMD lanes."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator
 
 from jaxopt2.engines.fused.index import Index, Indices, last_axis
@@ -42,9 +43,13 @@ class VectorLayout(Layout):
     for part, place, _ in self._parts(shape, wide):
       yield from map(place, super().each(part, cost))
 
-  def packs(self, shape: Shape, size: int, wide: bool = False) -> Iterator[list[Indices]]:
+  def fills_vectors(self, shape: Shape, wide: bool) -> bool:
+    return all(vectors for _, _, vectors in self._parts(shape, wide))
+
+  def packs(self, shape: Shape, wide: bool, short: bool) -> Iterator[list[Indices]]:
+    size = self.pack // 2 if short else self.pack
     for part, place, vectors in self._parts(shape, wide):
-      for pack in super().packs(part, size if vectors else size * self.code.module.lanes):
+      for pack in self._groups(part, size if vectors else size * self.code.module.lanes):
         yield [*map(place, pack)]
 
   def reduce(self, job: Reduction) -> Iterator[tuple[Indices, Num, Num | None]]:
@@ -65,16 +70,26 @@ class VectorLayout(Layout):
     (extent, place, vectors), *rest = self._parts(job.extent, True)
     term = lambda at, inner: job.term(at, place(inner))
     start = job.start.spread() if vectors else job.start
-    for at, total, _ in super().reduce(
-      dataclasses.replace(job, extent=extent, term=term, start=start)
-    ):
-      sums = total.lanes() if vectors else [total]
-      for shape, beyond, _ in rest:
-        last = lambda _, inner, at=at, beyond=beyond: job.term(at, beyond(inner))
-        ((_, tail, _),) = super().reduce(
-          dataclasses.replace(job, shape=(), extent=shape, term=last)
-        )
-        sums.append(tail)
-      while len(sums) > 1:
-        sums = [*sums[2:], job.combine(sums[0], sums[1])]
-      yield at, sums[0], None
+    for tile in self._reduce_tiles(dataclasses.replace(job, extent=extent, term=term, start=start)):
+      totals = [total for _, total in tile]
+      totals = _across_lanes(totals, job.combine) if vectors else totals
+      for (at, _), total in zip(tile, totals, strict=True):
+        for shape, beyond, _ in rest:
+          last = lambda _, inner, at=at, beyond=beyond: job.term(at, beyond(inner))
+          ((_, tail, _),) = super().reduce(
+            dataclasses.replace(job, shape=(), extent=shape, term=last)
+          )
+          total = job.combine(total, tail)
+        yield at, total, None
+
+
+def _across_lanes(vectors: list[Num], combine: Callable[[Num, Num], Num]) -> list[Num]:
+  """Each vector's lanes combined. Every round merges two vectors into one, so no lane is idle."""
+  count, width, span = len(vectors), vectors[0].code.module.lanes, 1
+  while span < width:
+    own = [i if i & span == 0 else width + i - span for i in range(width)]
+    other = [i + span for i in own]
+    pairs = itertools.zip_longest(vectors[::2], vectors[1::2], fillvalue=vectors[-1])
+    vectors = [combine(x.shuffle(y, own), x.shuffle(y, other)) for x, y in pairs]
+    span *= 2
+  return [lane for vector in vectors for lane in vector.lanes()][:count]
