@@ -10,7 +10,7 @@ from jax import lax
 from jaxopt2 import engines, stopping, verdict
 from jaxopt2.methods.base import Method, Point, State, like, pressed, rise
 from jaxopt2.result import Result, Status
-from jaxopt2.trees import jaxopt2_unread, select, zeros_like
+from jaxopt2.trees import jaxopt2_unread, select, when, zeros_like
 
 # While a run goes on, its status says what the next evaluation is for.
 _STEP, _START, _PROBE = 0, -1, -2
@@ -60,9 +60,7 @@ def drive(
   bare = lambda point: point._replace(curvature=None, bounds=None)
 
   def examine(x: jax.Array) -> Point:
-    point = evaluate(x)
-    finite = jnp.isfinite(point.value + (point.grad - point.grad) @ x)
-    point = point._replace(value=jnp.where(finite, point.value, jnp.inf))
+    point = evaluate(x).infinite_unless_finite()
     if goal.bounds is not None:
       held = jnp.logical_or(*pressed(x, point.grad, goal.bounds))
       point = point._replace(free=~held, bounds=goal.bounds if method.needs_curvature else None)
@@ -166,14 +164,14 @@ def drive(
     point = examine(confine(run.state.trial))
     starting, probing = run.status == _START, run.status == _PROBE
     run = run._replace(evaluations=run.evaluations + 1)
-    update, skip = lambda: method.update(run.state, point), lambda: _disposable(run.state)
-    run = run._replace(state=lax.cond(run.status == _STEP, update, skip))
-    run = _when(starting, lambda r: r._replace(state=begin(r, point)), run)
-    run = _when((run.state.accepted | starting) & ~probing, lambda r: accept(r, starting), run)
+    update = lambda state: method.update(state, point)
+    run = run._replace(state=when(run.status == _STEP, update, run.state, _disposable))
+    run = when(starting, lambda r: r._replace(state=begin(r, point)), run)
+    run = when((run.state.accepted | starting) & ~probing, lambda r: accept(r, starting), run)
     run = review(run)
-    run = _when(run.status == _SETTLED, settle, run)
-    run = _when(probing, lambda r: judge(r, point), run)
-    run = _when(run.status == _RESTART, restart, run)
+    run = when(run.status == _SETTLED, settle, run)
+    run = when(probing, lambda r: judge(r, point), run)
+    run = when(run.status == _RESTART, restart, run)
     spent = (run.status <= _STEP) & (run.evaluations >= goal.max_evaluations)
     run = run._replace(status=_first_of((spent, Status.BUDGET_SPENT), otherwise=run.status))
     return run, _record(records, run, goal)
@@ -196,10 +194,6 @@ def drive(
     )
 
   return engines.run(init, step, done, finish, engine)
-
-
-def _when(condition: jax.Array, change: Callable[[_Run], _Run], run: _Run) -> _Run:
-  return lax.cond(condition, lambda: change(run), lambda: run)
 
 
 def _disposable(state: State) -> State:

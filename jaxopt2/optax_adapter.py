@@ -11,12 +11,13 @@ import optax
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
-from jaxopt2 import arguments
+from jaxopt2 import arguments, engines
+from jaxopt2.bundles import bundle, unbundle
 from jaxopt2.layout import Layout
 from jaxopt2.line_searches.base import MAX_TRIES
 from jaxopt2.methods.base import Method, Point, State
 from jaxopt2.result import Status
-from jaxopt2.trees import full_precision, norm, select, zeros_like
+from jaxopt2.trees import full_precision, norm, select, when, zeros_like
 
 
 class StepInfo(NamedTuple):
@@ -47,24 +48,32 @@ class OptaxState(NamedTuple):
   method_leaves: list[jax.Array]
 
 
-def as_optax(method: Method) -> optax.GradientTransformationExtraArgs:
-  """Makes `method` an optimiser whose every `update` is one accepted step.
+class _Search(NamedTuple):
+  """One update in progress."""
+
+  state: State
+  here: Point  # Where it began.
+  first_step: jax.Array  # The length of the first step tried.
+  calls: jax.Array
+  stale: jax.Array  # The next evaluation is of `here`.
+  going: jax.Array  # It is of a trial.
+
+
+def as_optax(method: Method, engine: str = "auto") -> optax.GradientTransformationExtraArgs:
+  """Makes `method` an optimiser whose every `update` is one accepted step, run by `engine`.
 
   Call it as `update(grad, state, params, value=value, grad=grad, value_fn=loss, **keywords)`.
   Keywords that `value_fn` takes are passed on to it. The search needs the loss's true gradient, so
   an earlier member of a `chain` can only freeze parameters, by zeroing their updates.
   """
   arguments.check_method(method)
+  engines.check_name(engine)
   if method.needs_curvature:
     raise ValueError("This method needs residuals, which optax cannot give. Call least_squares.")
 
-  def state_shapes(params: Any) -> State:
-    x = ravel_pytree(params)[0]
-    return jax.eval_shape(method.init, Point(x, x[0], x, x == x, layout=Layout.of(params)))
-
   def init(params: Any) -> OptaxState:
     arguments.float_params(params)  # For its errors.
-    shapes, zero = state_shapes(params), jnp.int32(0)
+    shapes, zero = _state_shapes(method, params), jnp.int32(0)
     return OptaxState(
       count=zero,
       value=jnp.full((), jnp.inf, shapes.trial.dtype),
@@ -72,7 +81,7 @@ def as_optax(method: Method) -> optax.GradientTransformationExtraArgs:
       learning_rate=jnp.ones((), shapes.trial.dtype),
       status=zero,
       info=StepInfo(zero),
-      method_leaves=jax.tree.leaves(zeros_like(shapes)),
+      method_leaves=bundle(zeros_like(shapes)),
     )
 
   def update(
@@ -87,46 +96,85 @@ def as_optax(method: Method) -> optax.GradientTransformationExtraArgs:
   ) -> tuple[Any, OptaxState]:
     if params is None:
       raise ValueError("as_optax needs the parameters: call update(updates, state, params, ...).")
-    (x, unravel), loss = ravel_pytree(params), _with_keywords(value_fn, keywords)
-    flat = lambda tree: ravel_pytree(tree)[0].astype(x.dtype)
-    free = (flat(updates) != 0) | (flat(grad) == 0)
-
-    def point_at(x: jax.Array, value: jax.Array, grad: jax.Array) -> Point:
-      finite = jnp.isfinite(value) & jnp.all(jnp.isfinite(grad) & jnp.isfinite(x))
-      value = jnp.where(finite, jnp.asarray(value, x.dtype), jnp.inf)
-      return Point(x, value, grad, free, layout=Layout.of(params))
-
-    @jax.jit
-    def evaluate(trial: jax.Array) -> Point:
-      # Rounded as `apply_updates` will round it, so that the next call finds the same point.
-      there = optax.apply_updates(params, unravel(jnp.where(free, trial - x, 0)))
-      value, grad = jax.value_and_grad(loss)(there)
-      return point_at(flat(there), value, flat(grad))
-
-    old = jax.tree.unflatten(jax.tree.structure(state_shapes(params)), state.method_leaves)
+    loss = _with_keywords(value_fn, keywords)
+    init, step, done, finish = _one_update(method, loss, updates, state, params, value, grad)
     with full_precision():
-      # `value_and_grad_from_state` is stale once something else has moved the parameters.
-      stale = (state.count > 0) & (jnp.any(x != old.point.params) | (state.status != 0))
-      here = lax.cond(stale, lambda: evaluate(x), lambda: point_at(x, value, flat(grad)))
-      start = _resume(method, old, here, (state.count == 0) | (state.status != 0))
-      new, tries = _step(method, start, evaluate)
+      if jax.sharding.get_abstract_mesh().empty:
+        return engines.run(init, step, done, finish, engine)
+      # On a mesh the loss may be shared among devices, which only XLA can do.
+      return finish(lax.while_loop(lambda search: ~done(search), step, init()))
 
+  return optax.GradientTransformationExtraArgs(init, update)
+
+
+def _one_update(
+  method: Method,
+  loss: Callable[[Any], jax.Array],
+  updates: Any,
+  before: OptaxState,
+  params: Any,
+  value: jax.Array,
+  grad: Any,
+) -> tuple[Callable[..., Any], ...]:
+  """A loop for an engine, which evaluates trials until the method accepts one or gives up."""
+  shapes, unravel = _state_shapes(method, params), ravel_pytree(params)[1]
+  flat = lambda tree: ravel_pytree(tree)[0].astype(shapes.trial.dtype)
+
+  def point_at(there: Any, value: jax.Array, grad: Any, free: jax.Array | None) -> Point:
+    x = flat(there)
+    point = Point(x, jnp.asarray(value, x.dtype), flat(grad), free, layout=Layout.of(params))
+    return point.infinite_unless_finite()
+
+  def resume(search: _Search) -> _Search:
+    state = _resume(method, search.state, search.here, (before.count == 0) | (before.status != 0))
+    going, first_step = _can_move(state), norm(state.trial - state.point.params)
+    return search._replace(state=state, first_step=first_step, stale=jnp.bool_(False), going=going)
+
+  def init() -> _Search:
+    old = unbundle(before.method_leaves, shapes)
+    here = point_at(params, value, grad, (flat(updates) != 0) | (flat(grad) == 0))
+    # `value_and_grad_from_state` is stale once something else has moved the parameters.
+    stale = (before.count > 0) & (jnp.any(here.params != old.point.params) | (before.status != 0))
+    search = _Search(old, here, jnp.zeros_like(here.value), jnp.int32(0), stale, jnp.bool_(False))
+    return when(~stale, resume, search)
+
+  def step(search: _Search) -> _Search:
+    here = search.here
+    # Rounded as `apply_updates` will round it, so that the next call finds the same point.
+    move = jnp.where(search.going, here.project(search.state.trial - here.params), 0)
+    there = optax.apply_updates(unravel(here.params), unravel(move))
+    point = point_at(there, *jax.value_and_grad(loss)(there), here.free)
+
+    def advance(search: _Search) -> _Search:
+      # A method takes any parameter that is not exactly where it asked to have met a bound.
+      rounded = jnp.where(jnp.asarray(point.free), point.params, search.state.trial)
+      state = method.update(search.state._replace(trial=rounded), point)
+      return search._replace(state=state, going=~jnp.asarray(state.accepted) & _can_move(state))
+
+    search = when(search.going, advance, search._replace(calls=search.calls + 1))
+    return when(search.stale, lambda search: resume(search._replace(here=point)), search)
+
+  def done(search: _Search) -> jax.Array:
+    return ((search.calls > 0) & ~search.going) | (search.calls >= MAX_TRIES)
+
+  def finish(search: _Search) -> tuple[Any, OptaxState]:
+    new, here = search.state, search.here
     finite = jnp.isfinite(new.point.value)
     moved = new.accepted & finite
     point = select(moved, new.point, here)
     failure = jnp.where(finite, jnp.int32(int(Status.STALLED)), jnp.int32(int(Status.NON_FINITE)))
-    step = point.params - x
-    return unravel(step), OptaxState(
-      count=optax.safe_increment(state.count),
+    move = point.params - here.params
+    return unravel(move), OptaxState(
+      count=optax.safe_increment(before.count),
       value=point.value,
       grad=unravel(point.grad),
-      learning_rate=jnp.where(moved, norm(step) / norm(start.trial - x), 0),
+      learning_rate=jnp.where(moved, norm(move) / search.first_step, 0),
       status=jnp.where(moved, 0, failure),
-      info=StepInfo(tries + stale.astype(jnp.int32)),
-      method_leaves=jax.tree.leaves(new),
+      info=StepInfo(search.calls),
+      method_leaves=bundle(new),
     )
 
-  return optax.GradientTransformationExtraArgs(init, update)
+  return init, step, done, finish
 
 
 def _with_keywords(value_fn: Callable[..., Any], keywords: dict[str, Any]) -> Callable[..., Any]:
@@ -149,25 +197,17 @@ def _resume(method: Method, old: State, here: Point, afresh: jax.Array) -> State
   expected, found = old.point.grad @ planned, here.project(here.grad) @ planned
   fits = jnp.abs(found - expected) <= jnp.abs(expected) / 2
   shifted = old._replace(trial=old.trial + (here.params - old.point.params), point=here)
-  return lax.cond(fits & ~afresh, lambda: shifted, lambda: method.init(here))
+  state = when(~fits | afresh, lambda state: method.init(state.point), shifted)
+  return state._replace(accepted=False)
 
 
-def _step(
-  method: Method, start: State, evaluate: Callable[[jax.Array], Point]
-) -> tuple[State, jax.Array]:
-  """Evaluates trials until the method accepts one or gives up. Also returns their number."""
+def _can_move(state: State) -> jax.Array:
+  return (jnp.sum(jnp.abs(state.trial - state.point.params)) > 0) & (state.point.value < jnp.inf)
 
-  def searching(carry: tuple[State, jax.Array]) -> jax.Array:
-    state, tries = carry
-    distance = jnp.max(jnp.abs(state.trial - state.point.params))
-    going = (distance > 0) & jnp.isfinite(state.point.value)
-    return ~jnp.asarray(state.accepted) & going & (tries < MAX_TRIES)
 
-  def try_trial(carry: tuple[State, jax.Array]) -> tuple[State, jax.Array]:
-    state, tries = carry
-    point = evaluate(state.trial)
-    # A method takes any parameter that is not exactly where it asked to have met a bound.
-    rounded = jnp.where(jnp.asarray(point.free), point.params, state.trial)
-    return method.update(state._replace(trial=rounded), point), tries + 1
+def _state_shapes(method: Method, params: Any) -> State:
+  def first_state(params: Any) -> State:
+    x = ravel_pytree(params)[0]
+    return method.init(Point(x, x[0], x, x == x, layout=Layout.of(params)))
 
-  return lax.while_loop(searching, try_trial, (start._replace(accepted=False), jnp.int32(0)))
+  return jax.eval_shape(first_state, params)

@@ -1,16 +1,33 @@
 """Small helpers over pytrees and vectors that methods, driver and engines share."""
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 Tree = TypeVar("Tree")
+_LARGE = 2**14  # Elements.
 
 
 def select(condition: Any, chosen: Tree, otherwise: Tree) -> Tree:
   """`jnp.where` over two pytrees of one structure."""
   return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), chosen, otherwise)
+
+
+def when(
+  condition: Any,
+  change: Callable[[Tree], Tree],
+  tree: Tree,
+  unchanged: Callable[[Tree], Tree] = lambda tree: tree,
+) -> Tree:
+  """`change(tree)` if `condition` holds, or else `tree`, which `unchanged` may mark as unread."""
+  if max(map(jnp.size, jax.tree.leaves(tree))) < _LARGE:
+    return lax.cond(condition, lambda: change(tree), lambda: unchanged(tree))
+  # XLA's CPU compiler copies the arrays that go through a branch, but not those of a loop.
+  once = lambda carry: (False, change(carry[1]))
+  return lax.while_loop(lambda carry: carry[0], once, (condition, tree))[1]
 
 
 def zeros_like(shapes: Tree) -> Tree:

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.extend import core
-from jax.interpreters import batching, mlir
+from jax.interpreters import ad, batching, mlir
 
 from jaxopt2 import experimental
 from jaxopt2.engines import pool, sharding
@@ -78,9 +78,22 @@ def _add_axis(
   return outputs, [0] * len(outputs)
 
 
+def _differentiate(
+  primals: Arrays, tangents: Sequence[Any], *, loop: Loop, batch: Batch, engine: str
+) -> tuple[Arrays, Arrays]:
+  """Forwards through the steps, in plain JAX."""
+  run = lambda *operands: pool.run_vmapped(loop, batch, operands)
+  return jax.jvp(run, tuple(primals), tuple(map(ad.instantiate_zeros, tangents)))
+
+
 def _lower(ctx: Any, *operands: Any, loop: Loop, batch: Batch, engine: str) -> Any:
   platform, context = ctx.module_context.platforms[0], ctx.module_context.axis_context
   devices = context.mesh.size if hasattr(context, "mesh") else getattr(context, "num_devices", 1)
+
+  # Inside `shard_map` the batch is one device's share already.
+  divided = hasattr(context, "mesh") and set(context.mesh.axis_names) <= set(context.manual_axes)
+  if devices > 1 and not divided and not batch.shape and engine == "auto":
+    engine = "vmap"  # XLA shares one trial's arrays among devices. A kernel would gather them.
 
   def run(batch: Batch, operands: Arrays) -> Arrays:
     _, kernel, lanes = plan(loop=loop, batch=batch, engine=engine, platform=platform)
@@ -89,8 +102,6 @@ def _lower(ctx: Any, *operands: Any, loop: Loop, batch: Batch, engine: str) -> A
     return batch.unflatten(kernel.launch(operands, min(devices, jax.local_device_count())))
 
   function: Callable[..., Arrays] = lambda *operands: run(batch, operands)
-  # Inside `shard_map` the batch is one device's share already.
-  divided = hasattr(context, "mesh") and set(context.mesh.axis_names) <= set(context.manual_axes)
   if devices > 1 and batch.shape and batch.size and not divided:
     # Planning here also raises any error before XLA would wrap it.
     fused = plan(loop=loop, batch=batch, engine=engine, platform=platform).kernel is not None
@@ -110,5 +121,6 @@ def _run_eagerly(*operands: jax.Array, **params: Any) -> Arrays:
 _trials.def_impl(_run_eagerly)
 _trials.def_abstract_eval(lambda *x, loop, batch, engine: sharding.output_types(loop, batch, x))
 batching.primitive_batchers[_trials] = _add_axis
+ad.primitive_jvps[_trials] = _differentiate
 mlir.register_lowering(_trials, _lower)
 experimental.prim_requires_devices_during_lowering.add(_trials)

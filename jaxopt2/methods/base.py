@@ -42,6 +42,11 @@ class Point(NamedTuple):
     """`vector` shaped like the caller's parameters, for a method that treats layers differently."""
     return vector if self.layout is None else self.layout.unflatten(vector)
 
+  def infinite_unless_finite(self) -> "Point":
+    """With a value of +inf if anything in the evaluation is NaN or infinite."""
+    finite = jnp.isfinite(self.value + (self.grad - self.grad) @ self.params)
+    return self._replace(value=jnp.where(finite, self.value, jnp.inf))
+
   def project(self, vector: jax.Array) -> jax.Array:
     """`vector` without its components along parameters held at a bound."""
     return vector if self.free is None else jnp.where(self.free, vector, 0)

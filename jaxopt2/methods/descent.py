@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from jaxopt2.line_searches.base import MAX_TRIES, LineSearch, Sample, Search
 from jaxopt2.methods.base import Method, Point, Scalar, State, check_range, like, rise
-from jaxopt2.trees import norm, select
+from jaxopt2.trees import norm, select, when
 
 
 class Step(NamedTuple):
@@ -133,13 +132,13 @@ def descent(
     if reset_growth is not None:
       usable &= radius < like(reset_growth, slope) * line.reset_radius
 
-    def afresh() -> Line:
+    def afresh(line: Line) -> Line:
       direction, memory = reset(new, radius)
       fresh = line._replace(age=jnp.int32(0), reset_radius=radius)
       return fresh._replace(direction=direction, rule=memory, slope=new.grad @ direction)
 
-    onward = lambda: line._replace(direction=direction, rule=memory, slope=slope, age=age)
-    turned = lax.cond(usable, onward, afresh)
+    onward = line._replace(direction=direction, rule=memory, slope=slope, age=age)
+    turned = when(~usable, afresh, onward)
     # Expect the last step's first-order gain again, but go at most ten times as far.
     suggested = jnp.minimum(
       kept.step * (line.slope / turned.slope), 10 * norm(s) / norm(turned.direction)
@@ -160,9 +159,7 @@ def descent(
     line = line._replace(search=search, candidate=candidate, kept=kept, tries=line.tries + 1)
     done = search.done | (line.tries >= MAX_TRIES)
     accepted = done & (kept.step > 0)
-    origin, line = lax.cond(
-      accepted, lambda: (candidate, turn(origin, line)), lambda: (origin, line)
-    )
+    origin, line = when(accepted, lambda old: (old[1].candidate, turn(*old)), (origin, line))
     step = jnp.where(done & ~accepted, 0, line.search.step)
     return State(origin.params + step * line.direction, origin, accepted, line)
 

@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxopt2.arguments import MAX_EVALUATIONS, check_method
 from jaxopt2.methods.base import Method, Point, Scalar, State, check_range, factory, like, rise
-from jaxopt2.trees import select, zeros_like
+from jaxopt2.trees import select, when, zeros_like
 
 
 class _Stages(NamedTuple):
@@ -52,21 +51,23 @@ def sequence(
     over = (stages.evaluations >= jnp.asarray(after, jnp.int32)) | (state.point.value == jnp.inf)
     if below is not None:
       over |= best.value <= like(below, best.value)
-    return lax.cond(
-      over, lambda: as_second(second.init(best), stages), lambda: state._replace(memory=stages)
-    )
+    hand_over = lambda state: as_second(second.init(state.memory.best), state.memory)
+    return when(over, hand_over, state._replace(memory=stages))
 
   def init(point: Point) -> State:
     stages = _Stages(None, blank(second, point), point, jnp.int32(0), jnp.bool_(False))
     return as_first(first.init(point), stages)
 
   def update(state: State, point: Point) -> State:
-    stages = state.memory
-    return lax.cond(
-      stages.handed_over,
-      lambda: as_second(second.update(state._replace(memory=stages.second), point), stages),
-      lambda: as_first(first.update(state._replace(memory=stages.first), point), stages),
-    )
+    def by_first(state: State) -> State:
+      return as_first(first.update(state._replace(memory=state.memory.first), point), state.memory)
+
+    def by_second(state: State) -> State:
+      stages = state.memory
+      return as_second(second.update(state._replace(memory=stages.second), point), stages)
+
+    late = state.memory.handed_over
+    return when(~late, by_first, when(late, by_second, state))
 
   def fallback(point: Point) -> State:
     stages = _Stages(blank(first, point), None, point, jnp.int32(0), jnp.bool_(True))

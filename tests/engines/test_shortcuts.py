@@ -66,8 +66,9 @@ def test_work_on_the_data_alone(in_axes, engine):
   make = lambda engine: repeated(change, lambda t, y: t[:2], engine)
   compare(make, engine, *data, in_axes=in_axes)
   program = plans(jax.vmap(make("fused"), in_axes), STEPS, *data, platform="cpu")[0].kernel.program
-  in_step = {op.name for op in program.step.walk()}
-  assert "sin" in in_step and not in_step & {"log", "sqrt", "lgamma"}
+  name = lambda op: op.params["function"].__name__ if op.name == "stage" else op.name
+  in_step = set(map(name, program.step.walk()))
+  assert "_split_angle" in in_step and not in_step & {"_split_log", "sqrt", "_lgamma"}
 
 
 @pytest.mark.skipif(ON_GPU, reason="A GPU's float32 division is approximate, as in XLA.")

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxopt2.engines.fused import native
 from jaxopt2.engines.fused.graph import Unsupported
+from jaxopt2.engines.fused.in_place import Passage, passages
 from jaxopt2.engines.fused.ir import BOOL, I64, Code, Module, Num, Pointer
 from jaxopt2.engines.fused.kernel import Worker
 from jaxopt2.engines.fused.lane_layout import LaneLayout
@@ -39,6 +40,7 @@ class Kernel:
   lanes: int
   text: str
   workspace: int
+  in_place: Sequence[Passage]
 
   @property
   def layout(self) -> str:
@@ -51,7 +53,9 @@ class Kernel:
     share = int(np.clip(size // (threads * self.lanes * 64), 1, 32))
     arguments = self.program.arguments(self.batch, operands)
     job = native.Job(size, share, threads, self.workspace)
-    return native.call(self.text, self.lanes == 1, job, arguments, self.program.results(self.batch))
+    aliases = {passage.operand: passage.result for passage in self.in_place}
+    results = self.program.results(self.batch)
+    return native.call(self.text, self.lanes == 1, job, arguments, results, aliases)
 
 
 def build(program: Program, batch: Batch, lanes: int) -> Kernel:
@@ -68,7 +72,8 @@ def build(program: Program, batch: Batch, lanes: int) -> Kernel:
     if lanes > 1
     else VectorLayout(code, Pointer("%memory"), native.vector_bytes(), unroll=48, pack=pack)
   )
-  worker = Worker(program, batch, layout, pointers)
+  in_place = passages(program) if lanes == 1 and not batch.shape else []
+  worker = Worker(program, batch, layout, pointers, in_place)
   if lanes == 1:
     worker.run_trials(queue.take, queue.count)
   else:
@@ -78,7 +83,7 @@ def build(program: Program, batch: Batch, lanes: int) -> Kernel:
       f"its working set is too large: {layout.arena.size / 2**20:,.0f} MiB a core, "
       f"and the limit is {MAX_WORKSPACE_BYTES // 2**20}"
     )
-  return Kernel(program, batch, lanes, native.finish_module(code), layout.arena.size)
+  return Kernel(program, batch, lanes, native.finish_module(code), layout.arena.size, in_place)
 
 
 def _run_in_lanes(worker: Worker, queue: native.Queue) -> None:

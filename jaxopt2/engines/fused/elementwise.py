@@ -149,18 +149,20 @@ STAGED = {
 }
 
 # These also read the operation's parameters or result type.
-CONFIGURED: dict[str, Callable[..., Any]] = {
-  "stage": lambda op, *inputs: op.params["function"](*inputs),
+CONFIGURED: dict[str, Callable[[Op, Num], Num]] = {
   "convert_element_type": lambda op, x: x.astype(op.outputs[0].dtype),
   "bitcast_convert_type": lambda op, x: x.bitcast(op.outputs[0].dtype),
   "integer_pow": lambda op, x: _integer_power(x, op.params["y"]),
   "round": lambda op, x: x.intrinsic("roundeven" if op.params["rounding_method"] else "round"),
 }
 
-ELEMENTWISE = {*ARITHMETIC, *FUNCTIONS, *CONFIGURED}
+ELEMENTWISE = {*ARITHMETIC, *FUNCTIONS, *CONFIGURED, "stage"}
 
 
 def apply(op: Op, *inputs: Num) -> Any:
+  """A `Num`, or several from a stage that has several outputs."""
+  if op.name == "stage":
+    return op.params["function"](*inputs)
   if op.name in CONFIGURED:
     return CONFIGURED[op.name](op, *inputs)
   return (ARITHMETIC.get(op.name) or FUNCTIONS[op.name])(*inputs)

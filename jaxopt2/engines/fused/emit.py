@@ -7,8 +7,6 @@ any lane wants it, under a mask, and writes to memory from outside it only in th
 
 import contextlib
 import dataclasses
-import functools
-import math
 from collections.abc import Iterator, Sequence
 
 from jaxopt2.engines.fused import elementwise
@@ -17,7 +15,7 @@ from jaxopt2.engines.fused.index import Index, Indices, last_axis
 from jaxopt2.engines.fused.ir import BOOL, Num, Pointer, Variable
 from jaxopt2.engines.fused.layout import Layout, Reduction, Shape
 from jaxopt2.engines.fused.memory import Buffer
-from jaxopt2.engines.fused.packing import call_packed
+from jaxopt2.engines.fused.packing import write_function
 from jaxopt2.engines.fused.schedule import Schedule
 from jaxopt2.engines.fused.views import VIEWS
 from jaxopt2.engines.fused.writers import UPDATES, WRITERS
@@ -71,9 +69,9 @@ class Emitter:
   def _compute(self, op: Op, at: Indices) -> Num:
     if op.name in VIEWS:
       return VIEWS[op.name](self, op, at)
-    return elementwise.apply(op, *self._inputs(op, at))
+    return elementwise.apply(op, *self.inputs(op, at))
 
-  def _inputs(self, op: Op, at: Indices) -> list[Num]:
+  def inputs(self, op: Op, at: Indices) -> list[Num]:
     own = lambda x: tuple(i if size > 1 else Index() for i, size in zip(at, x.shape, strict=False))
     inputs = [self.element(x, own(x)) for x in op.inputs]
     flag = inputs[0]
@@ -253,7 +251,11 @@ class Emitter:
     overwritable = {value for value, aligned in self.schedule.op_reads(op).items() if aligned}
     wide = self.schedule.reads_contiguously(op, last_axis(out.shape))
     if op.name == "stage" or (op.name in elementwise.FUNCTIONS and self.layout.pack > 1):
-      self._function(op, frame, overwritable, wide)
+      wanted = [i for i, value in enumerate(op.outputs) if value in frame.last_reads]
+      buffers = {i: self._choose_buffer(op, i, frame, overwritable)[0] for i in wanted}
+      write_function(self, op, buffers, wide)
+      for i, buffer in buffers.items():
+        self._filled(op.outputs[i], buffer)
       return
     buffer, _ = self._choose_buffer(op, 0, frame, overwritable)
     if op.name in WRITERS:
@@ -268,39 +270,11 @@ class Emitter:
     else:
       for at in self.each(out.shape, self.schedule.op_cost(op) + 1, wide=wide):
         self.store(buffer, at, self._compute(op, at))
+    self._filled(out, buffer)
+
+  def _filled(self, value: Value, buffer: Buffer) -> None:
     self.layout.written(buffer)
-    self.bind(out, buffer)
-
-  def _function(self, op: Op, frame: _Frame, overwritable: set[Value], wide: bool) -> None:
-    """An elementary function or one of its stages, on several elements at a time."""
-    buffers = {
-      i: self._choose_buffer(op, i, frame, overwritable)[0]
-      for i, out in enumerate(op.outputs)
-      if out in frame.last_reads
-    }
-
-    def results(*inputs: Num) -> Sequence[Num]:
-      result = elementwise.apply(op, *inputs)
-      return result if len(op.outputs) > 1 else [result]
-
-    shape, inputs = op.outputs[0].shape, functools.partial(self._inputs, op)
-    homes, targets = [*map(self.homes.get, op.inputs)], buffers
-    if op.name == "stage" and homes == [None] and not self.layout.fills_vectors(shape, wide):
-      homes = [next(iter(buffers.values()))]
-      self.copy(op.inputs[0], homes[0])
-    if all(isinstance(home, Buffer) and home.shape == shape for home in homes):
-      # One long axis leaves no short rows.
-      shape, wide, flat = (math.prod(shape),), True, [home.flat() for home in homes]  # type: ignore[union-attr]
-      targets = {i: buffer.flat() for i, buffer in buffers.items()}
-      inputs = lambda at: [buffer.load(at) for buffer in flat]
-    with self.stage():
-      for pack in self.layout.packs(shape, wide, short=op.name == "stage"):
-        for at, values in zip(pack, call_packed(results, [*map(inputs, pack)]), strict=True):
-          for i, target in targets.items():
-            target.store(at, values[i], self.mask(buffers[i]))
-    for i, buffer in buffers.items():
-      self.layout.written(buffer)
-      self.bind(op.outputs[i], buffer)
+    self.bind(value, buffer)
 
   def _reduction(self, op: Op) -> Reduction:
     (x, *_), (out,), axes, combine = op.inputs, op.outputs, op.params["axes"], op.params["combine"]

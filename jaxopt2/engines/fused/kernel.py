@@ -6,6 +6,7 @@ import llvmlite.binding as llvm
 
 from jaxopt2.engines.fused.emit import Emitter
 from jaxopt2.engines.fused.graph import Value
+from jaxopt2.engines.fused.in_place import Passage
 from jaxopt2.engines.fused.ir import BOOL, Num, Pointer
 from jaxopt2.engines.fused.layout import Layout
 from jaxopt2.engines.fused.memory import Buffer
@@ -17,7 +18,14 @@ from jaxopt2.engines.loop import Batch
 class Worker:
   """Writes the pieces of a worker's loop. `arrays` are the operands, constants and results."""
 
-  def __init__(self, program: Program, batch: Batch, layout: Layout, arrays: Sequence[Pointer]):
+  def __init__(
+    self,
+    program: Program,
+    batch: Batch,
+    layout: Layout,
+    arrays: Sequence[Pointer],
+    in_place: Sequence[Passage] = (),
+  ):
     self.program, self.batch, self.code = program, batch, layout.code
     self.own = {v: axes for v, axes in zip(program.operands, batch.axes, strict=True) if axes}
     in_lanes = layout.trials_in_lanes and self.code.module.lanes > 1
@@ -36,7 +44,9 @@ class Worker:
     for value, buffer in self.inputs.items():
       if value not in self.own:
         self.emit.bind(value, buffer)
-    self.state = [self.emit.place_for(value) for value in program.state]
+    self.in_place = in_place
+    shared = {passage.state: self.outputs[passage.result] for passage in in_place}
+    self.state = [shared.get(i) or self.emit.place_for(v) for i, v in enumerate(program.state)]
     self.prepared = [self.emit.place_for(value) for value in program.prepared]
     self.prepares_each = any(x in self.own for op in program.prepare.walk() for x in op.inputs)
     if not self.prepares_each:
@@ -48,7 +58,9 @@ class Worker:
   def init(self) -> None:
     if self.prepares_each:
       self.emit.region(self.program.prepare, self.prepared)
-    self.emit.region(self.program.init, self.state)
+    held = {passage.state: self.program.operands[passage.operand] for passage in self.in_place}
+    self.emit.bind_all(list(held.values()), [self.state[i] for i in held])
+    self.emit.region(self.program.init, self.state, [*map(held.get, range(len(self.state)))])
 
   def step(self) -> Num:
     """Advances the state, and says whether the trial is done."""
@@ -60,7 +72,8 @@ class Worker:
 
   def finish(self, places: Sequence[Buffer]) -> None:
     self.emit.bind_all(self.program.state, self.state)
-    self.emit.region(self.program.finish, places)
+    there = {passage.result for passage in self.in_place}
+    self.emit.region(self.program.finish, [None if i in there else p for i, p in enumerate(places)])
 
   def run_trials(self, take: Callable[[], Num], count: Num) -> None:
     """The loop of a worker with one trial at a time. `take` draws the next trial's number.

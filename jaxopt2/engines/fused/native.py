@@ -19,6 +19,7 @@ import numpy as np
 from jaxopt2.engines.fused.graph import Unsupported
 from jaxopt2.engines.fused.ir import I32, I64, Code, Num, Pointer
 from jaxopt2.engines.fused.kernel import optimise
+from jaxopt2.staging import shape_of
 
 # Offsets in bytes, into XLA_FFI_CallFrame unless named otherwise.
 _EXTENSION, _ARGUMENTS, _RESULTS = 8, 72, 112
@@ -183,9 +184,18 @@ def call(
   job: Job,
   arguments: Sequence[Any],
   results: Sequence[jax.ShapeDtypeStruct],
+  aliases: dict[int, int],
 ) -> Sequence[jax.Array]:
-  """Compiles the kernel if it is new, and calls it from the function being traced."""
+  """Compiles the kernel if it is new, and calls it from the function being traced.
+
+  `aliases` maps each argument that the kernel overwrites to the result that it becomes.
+  """
   stride = (job.workspace + 64) // _PAGE * _PAGE + _PAGE  # A thread's record, then its arrays.
   memory = jax.ShapeDtypeStruct((job.threads * stride // _PAGE + 2, _PAGE), np.uint8)
   settings = np.array(job._replace(workspace=stride), np.int32)
-  return jax.ffi.ffi_call(_register(text, vectorise), [memory, *results])(settings, *arguments)[1:]
+  types, arguments = [memory, *results], [settings, *arguments]
+  aliases = {argument + 1: result + 1 for argument, result in aliases.items()}
+  for argument, result in aliases.items():  # XLA shares memory only between arrays of one shape.
+    types[result] = shape_of(arguments[argument])
+  call = jax.ffi.ffi_call(_register(text, vectorise), types, input_output_aliases=aliases)
+  return [y.reshape(like.shape) for y, like in zip(call(*arguments)[1:], results, strict=True)]

@@ -6,8 +6,38 @@ trial, this is also what puts them in SIMD registers.
 
 import copy
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
+from jaxopt2.engines.fused import elementwise
+from jaxopt2.engines.fused.graph import Op
 from jaxopt2.engines.fused.ir import Num, positions
+from jaxopt2.engines.fused.memory import Buffer
+
+if TYPE_CHECKING:
+  from jaxopt2.engines.fused.emit import Emitter
+
+
+def write_function(emit: "Emitter", op: Op, buffers: dict[int, Buffer], wide: bool) -> None:
+  """Writes an elementary function, or one of its stages, to the buffers of its wanted outputs."""
+  shape, is_stage = op.outputs[0].shape, op.name == "stage"
+  homes = map(emit.homes.get, op.inputs)
+  sources = [home for home in homes if isinstance(home, Buffer) and home.shape == shape]
+  if is_stage and not sources and len(op.inputs) == 1:
+    if not emit.layout.fills_vectors(shape, wide):
+      sources = [*buffers.values()][:1]
+      emit.copy(op.inputs[0], sources[0])
+  flat = len(sources) == len(op.inputs)  # One long axis leaves no short rows.
+
+  def results(*inputs: Num) -> Sequence[Num]:
+    result = elementwise.apply(op, *inputs)
+    return result if len(op.outputs) > 1 else [result]
+
+  with emit.stage():
+    for pack in emit.layout.packs((op.outputs[0].size,) if flat else shape, flat or wide, is_stage):
+      calls = [[x.flat().load(at) for x in sources] if flat else emit.inputs(op, at) for at in pack]
+      for at, values in zip(pack, _call_packed(results, calls), strict=True):
+        for i, buffer in buffers.items():
+          (buffer.flat() if flat else buffer).store(at, values[i], emit.mask(buffer))
 
 
 def _join(parts: Sequence[Num], lanes: int) -> Num:
@@ -30,7 +60,7 @@ def _join(parts: Sequence[Num], lanes: int) -> Num:
   return parts[0]
 
 
-def call_packed(
+def _call_packed(
   function: Callable[..., Sequence[Num]], calls: Sequence[Sequence[Num]]
 ) -> list[Sequence[Num]]:
   """`[function(*arguments) for arguments in calls]`."""

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend import core
 
 from jaxopt2.engines.fused import windows
 from jaxopt2.engines.fused.expansions import EXPANSIONS
@@ -173,10 +174,22 @@ def _cond(graph: Builder, inputs: Values, types: Values, params: Params) -> Valu
   return graph.cond(index, regions)
 
 
+def _runs_once(test: core.Jaxpr, body: core.Jaxpr) -> bool:
+  """Whether a loop is a branch, as from `trees.when`: its test is a flag that its body clears."""
+  flag, cleared = test.invars[-len(body.outvars)], body.outvars[0]
+  return test.outvars[0] is flag and isinstance(cleared, core.Literal) and not cleared.val
+
+
 def _while(graph: Builder, inputs: Values, types: Values, params: Params) -> Values:
   first, last = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
   test = lambda carried: graph.inline(params["cond_jaxpr"], inputs[:first] + carried)
   body = lambda carried: graph.inline(params["body_jaxpr"], inputs[first:last] + carried)
+  if _runs_once(params["cond_jaxpr"].jaxpr, params["body_jaxpr"].jaxpr):
+    branches = (
+      graph.region((), lambda: inputs[last:]),
+      graph.region((), lambda: body(inputs[last:])),
+    )
+    return graph.cond(graph.convert(inputs[last], I32), branches)
   axes = range(len(params["cond_jaxpr"].out_avals[0].shape))
   if not axes:
     return graph.loop(inputs[last:], test, body)

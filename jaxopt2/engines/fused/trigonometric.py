@@ -54,10 +54,10 @@ def _split_angle(x: Num) -> tuple[Num, Num]:
   """What is left of x after the nearest whole number of quarter turns, and that number."""
   k, _ = nearest(x, 2 / math.pi)
   angle, turns = x.code.variable(subtract_multiple(x, k, series.pi() / 2, 3)), x.code.variable(k)
-  unusual = abs(x) > (1e9 if x.dtype == F64 else 1e5)
-  with x.code.when(unusual.any()):
-    angle.set(_wrap_angle(x), unusual)
-    turns.set(_wrap_quadrant(x), unusual)
+  large = abs(x) > (1e9 if x.dtype == F64 else 1e5)
+  with x.code.when(large.any()):
+    angle.set(_wrap_angle(x), large)
+    turns.set(_wrap_quadrant(x), large)
   return x.equals(0).select(x, angle.get()), turns.get()
 
 
