@@ -50,6 +50,7 @@ class Progress(NamedTuple):
 
   total: jax.Array
   lowest: jax.Array  # The least value, taken at face value.
+  unconfirmed: jax.Array  # The gain since then.
   since_restart: jax.Array
   unnoticed: jax.Array  # The gain since `idle` was last zeroed.
   idle: jax.Array
@@ -93,6 +94,7 @@ def restarted(progress: Progress, iterations: jax.Array, evaluations: jax.Array)
   return Progress(
     total=progress.total,
     lowest=zero + jnp.inf,
+    unconfirmed=zero,
     since_restart=zero,
     unnoticed=zero,
     idle=jnp.int32(0),
@@ -116,12 +118,14 @@ def after_step(
   unnoticed = progress.unnoticed + gain
   uphill = change > threshold  # Momentum does this on its way; it is not idling.
   active = (unnoticed > threshold) | (now < progress.least_sensitivity) | uphill
-  # Gains that only the gradients saw have added up to a rise: one of the two is wrong, or noise.
-  drift = point.value - progress.lowest
+  unconfirmed = jnp.where(point.value < progress.lowest, 0, progress.unconfirmed + gain)
+  # If the value denies the gains that the gradients saw, one of the two is wrong, or noise.
+  drift = point.value - progress.lowest + unconfirmed
   misled = (change < 0) & (drift > 2 * epsilon(gain) ** 0.5 * jnp.abs(progress.lowest))
   return progress._replace(
     total=progress.total + gain,
     lowest=jnp.minimum(progress.lowest, point.value),
+    unconfirmed=unconfirmed,
     since_restart=jnp.where(misled, 0, progress.since_restart + gain),
     unnoticed=jnp.where(active, 0, unnoticed),
     idle=jnp.where(misled, jnp.iinfo(jnp.int32).max, jnp.where(active, 0, progress.idle + 1)),

@@ -27,6 +27,8 @@ class Survey(NamedTuple):
   span: jax.Array  # Their length, as a fraction of the parameters' reach.
   gain: jax.Array  # From the best point down to the model's minimum so far.
   stiffness: jax.Array  # The second-order change when every parameter changes by its size.
+  jump: jax.Array  # The change in slope over the last probe that was too long.
+  kinked: jax.Array  # A far shorter probe met as large a change.
 
 
 class Finding(NamedTuple):
@@ -100,7 +102,9 @@ def model_agrees(
 
 def new_survey(value: jax.Array) -> Survey:
   zero = jnp.zeros_like(value)
-  return Survey(jnp.int32(0), zero + epsilon(value) ** 0.4, zero, zero)
+  return Survey(
+    jnp.int32(0), zero + epsilon(value) ** 0.4, zero, zero, zero + jnp.inf, jnp.bool_(False)
+  )
 
 
 def first_probe(best: Point, start: jax.Array, survey: Survey) -> jax.Array:
@@ -140,7 +144,8 @@ def after_probe(
   at_zero = jnp.abs(best.value) <= rounding + jnp.where(rounded, 4 * gain, 0)
   excess = jnp.abs(best.project(moved.grad)) - 1e-4 * jnp.abs(best.project(best.grad))
   explained = jnp.maximum(excess @ reach, excess @ jnp.abs(best.params)) <= 0
-  resolved = is_level(moved.grad, best, start, variation) | explained | at_zero | ~curved
+  balanced = is_level(moved.grad, best, start, variation) | explained
+  resolved = balanced | at_zero | ~curved
   complete = resolved | (survey.probes + 1 >= min(2 * start.size + 2, _MAX_PROBES))
   # Probes that run out have met a valley too narrow for the dtype, or too many directions to try.
   doubtful = complete & ~resolved
@@ -152,10 +157,15 @@ def after_probe(
   exact = rounded & slight & ~narrow
   # Cancellation inside the loss hides the last half of a minimum's digits.
   blurred = ((gain <= eps**0.5 * yardstick) | within(0.5)) & ~doubtful
-  near = (rounded & ~sloping) | blurred
+  # On a kink every probe looks stiff, however far the valley goes on.
+  jump = jnp.abs(curvature) / survey.span
+  kinked = jnp.where(first, jump > survey.jump / 2, survey.kinked)
+  near = ((rounded & ~sloping) | blurred) & (balanced | ~kinked)
   downhill = reach * best.project(moved.grad)
   direction = downhill @ (reach * y / curvature) * (d / reach) - downhill
-  ahead = Survey(survey.probes + 1, jnp.minimum(survey.span, eps**0.5), gain, stiffness)
+  ahead = Survey(
+    survey.probes + 1, jnp.minimum(survey.span, eps**0.5), gain, stiffness, jump, kinked
+  )
   trial = _along(direction, best, reach, ahead)
   finding = Finding(ahead, moved, trial, complete | ~jnp.all(jnp.isfinite(trial)), exact, near)
 
@@ -163,7 +173,7 @@ def after_probe(
   error = jnp.abs(probed.value - best.value - slope - curvature / 2)
   noise = eps**0.75 * jnp.abs(best.value) + 4 * eps * stiffness
   sound = jnp.isfinite(probed.value) & (~first | (error <= jnp.abs(curvature) / 3 + noise))
-  shorter = survey._replace(span=_SHRINK * survey.span)
+  shorter = survey._replace(span=_SHRINK * survey.span, jump=jump)
   no = jnp.bool_(False)
   retry = Finding(shorter, model, best.params + _SHRINK * d, shorter.span < 8 * eps, no, no)
   return select(sound, finding, retry)

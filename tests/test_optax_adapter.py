@@ -111,6 +111,36 @@ def test_follows_a_loss_that_changes_between_updates():
   chex.assert_trees_all_close(params, {"x": np.array([2.0, 4]), "y": np.array(4.0)}, atol=1e-6)
 
 
+@pytest.mark.parametrize("size", [300, 2000])
+def test_engines_take_the_same_steps_and_leave_the_callers_state_alone(size):
+  fun = lambda x: jnp.sum(jnp.cosh(x - np.linspace(0, 3, size))) + jnp.sum(jnp.diff(x) ** 2)
+
+  def path(engine):
+    optimiser, params = jo.as_optax(jo.lbfgs(), engine), jnp.zeros(size)
+
+    @jax.jit
+    def step(params, state):
+      value, grad = optax.value_and_grad_from_state(fun)(params, state=state)
+      updates, state = optimiser.update(grad, state, params, value=value, grad=grad, value_fn=fun)
+      return params + 0.99 * updates, state
+
+    carry = params, optimiser.init(params)
+    for _ in range(12):
+      old, saved = carry, jax.tree.map(np.array, carry)
+      carry = step(*carry)
+      chex.assert_trees_all_equal(jax.device_get(old), saved)
+    return carry[0], carry[1].value, carry[1].learning_rate, carry[1].info
+
+  chex.assert_trees_all_close(path("fused"), path("vmap"), rtol=1e-6, atol=1e-9)
+
+
+def test_an_update_has_forward_derivatives():
+  optimiser = jo.as_optax(jo.lbfgs())
+  end = jax.jit(lambda centre: run(optimiser, START, lambda p: loss(p, centre), 3)[0]["y"])
+  slope = jax.jit(jax.jacfwd(end))(1.0)
+  np.testing.assert_allclose(slope, (end(1 + 1e-6) - end(1 - 1e-6)) / 2e-6, rtol=1e-4)
+
+
 def test_refuses_what_optax_cannot_feed():
   with pytest.raises(ValueError, match="needs residuals"):
     jo.as_optax(jo.levenberg_marquardt())

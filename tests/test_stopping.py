@@ -137,6 +137,26 @@ def test_awkward_minima_at_zero(dtype):
     assert np.all(results.status[i] != Status.BUDGET_SPENT), name
 
 
+def test_a_kinked_valley_is_not_mistaken_for_a_minimum_in_float32():
+  starts = np.random.default_rng(0).uniform(-2, -0.5, (2000, 2)).astype(np.float32)
+  results = jax.vmap(lambda x: jo.minimise(AWKWARD["kinked_valley"][0], x))(starts)
+  assert np.all(np.abs(results.params[results.success]) < 2e-3)
+
+
+def test_a_wrong_gradient_seldom_costs_the_whole_budget():
+  starts = np.random.default_rng(0).uniform(-2, -0.5, (500, 2))
+  results = jax.vmap(lambda x: jo.minimise(misleading, x, max_evaluations=5000))(starts)
+  assert not results.success.any() and np.mean(results.status == Status.BUDGET_SPENT) < 0.02
+
+
+def test_float32_solves_a_quadratic_whose_condition_number_exceeds_its_precision():
+  rng = np.random.default_rng(0)
+  rows = np.geomspace(1e-4, 1, 30)[:, None] * np.linalg.qr(rng.normal(size=(30, 30)))[0]
+  loss = lambda x: jnp.sum((np.float32(rows) @ (x - 1)) ** 2)
+  results = jax.vmap(lambda x: jo.minimise(loss, x))(np.float32(rng.normal(size=(200, 30))))
+  assert np.mean(results.success) > 0.9 and np.median(results.value) < 3e-14
+
+
 def test_options():
   def trial(gradient, decrease, give_up, target):
     stopping = jo.Stopping(gradient, decrease, give_up)

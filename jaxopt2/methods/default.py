@@ -16,7 +16,7 @@ LARGEST_DENSE = 200
 def _self_scaled_bfgs() -> Method:
   rule = family(lambda a, b, c: (jnp.maximum(c / b, 1), 1))  # `al_baali` at theta = 0.
   # It enlarges its own matrix, so it can start with a small one, which jumps out of fewer basins.
-  cautious = rule._replace(init=lambda grad, scale: rule.init(grad, scale / 10))
+  cautious = rule._replace(init=lambda grad, scale: rule.init(grad, scale / 10), optimism=2)
   return rescaled(descent(cautious, strong_wolfe(), reset_growth=2))
 
 

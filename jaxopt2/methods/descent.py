@@ -10,6 +10,11 @@ from jaxopt2.line_searches.base import MAX_TRIES, LineSearch, Sample, Search
 from jaxopt2.methods.base import Method, Point, Scalar, State, check_range, like, rise
 from jaxopt2.trees import norm, select, when
 
+_FIRST_STEP = 0.5  # As a fraction of the start's length.
+_STRETCH = 1.1
+_BOLDNESS = 10  # Quasi-Newton updates soon mend too large an inverse curvature, but not too small.
+_OPTIMISM = 4
+
 
 class Step(NamedTuple):
   """An accepted step, as a direction rule sees it. With bounds, held parameters are zeroed.
@@ -22,7 +27,7 @@ class Step(NamedTuple):
     direction: The direction just followed.
     length: The step along it: `s = length * direction`, unless a bound was in the way.
     rise: The change in the value.
-    as_planned: A Python bool. If True, `direction` is just what the rule gave for `old_grad`.
+    planned: The rule's own direction for `old_grad`; None with bounds, and in float32.
   """
 
   s: jax.Array
@@ -32,7 +37,7 @@ class Step(NamedTuple):
   direction: jax.Array
   length: jax.Array
   rise: jax.Array
-  as_planned: bool = False
+  planned: jax.Array | None = None
 
 
 class Direction(NamedTuple):
@@ -42,11 +47,14 @@ class Direction(NamedTuple):
     init: From the gradient and `scale`, a guess at the inverse curvature in the problem's units.
     update: From the memory and the `Step` just taken.
     newton_like: Whether a direction's own length is the best first step to try.
+    optimism: That step is shortened if it promises over this many times the last step's gain.
+      Less saves evaluations, but jams some rules at a kink. It applies in float64 only.
   """
 
   init: Callable[[jax.Array, jax.Array], tuple[jax.Array, Any]]
   update: Callable[[Any, Step], tuple[jax.Array, Any]]
   newton_like: bool = False
+  optimism: float = _OPTIMISM
 
 
 class Line(NamedTuple):
@@ -121,8 +129,11 @@ def descent(
     new, kept = line.candidate, line.kept
     s, y = new.params - old.params, new.grad - old.grad
     vectors = map(new.project, (s, y, new.grad, old.grad, line.direction))
-    step = Step._make((*vectors, kept.step, kept.value, new.free is None))
-    direction, memory = rule.update(line.rule, step)
+    thrifty = s.dtype == jnp.float64  # In float32, both savings would cost accuracy.
+    planned = line.direction if thrifty and new.free is None else None
+    direction, memory = rule.update(
+      line.rule, Step._make((*vectors, kept.step, kept.value, planned))
+    )
     direction = new.project(direction)
     slope, age = new.grad @ direction, line.age + 1
     usable = (slope < 0) & (slope > -jnp.inf)
@@ -143,8 +154,9 @@ def descent(
     suggested = jnp.minimum(
       kept.step * (line.slope / turned.slope), 10 * norm(s) / norm(turned.direction)
     )
-    if rule.newton_like:  # The full step, unless it promises far more than the last one gained.
-      suggested = jnp.where(usable, jnp.minimum(1, 2 * jnp.abs(kept.value / slope)), suggested)
+    if rule.newton_like:
+      expected = (rule.optimism if thrifty else _OPTIMISM) * jnp.abs(kept.value / slope)
+      suggested = jnp.where(usable, jnp.minimum(1, expected), suggested)
     stretch = jnp.where(kept.step >= line.longest, _STRETCH * line.stretch, 1)
     return aim(turned._replace(stretch=stretch), suggested, radius)
 
@@ -164,8 +176,3 @@ def descent(
     return State(origin.params + step * line.direction, origin, accepted, line)
 
   return Method(init, update)
-
-
-_FIRST_STEP = 0.35  # As a fraction of the start's length.
-_STRETCH = 1.1
-_BOLDNESS = 10  # Quasi-Newton updates soon mend too large an inverse curvature, but not too small.

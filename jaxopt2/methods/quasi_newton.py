@@ -32,7 +32,7 @@ def family_step(h: Symmetric, step: Step, choose: Member) -> tuple[jax.Array, Sy
   """
   s, y, g = step.s, step.y, step.grad
   hg = h @ g
-  hy = hg + step.direction if step.as_planned else h @ y  # The plan was -H old_grad.
+  hy = h @ y if step.planned is None else hg + step.planned  # The plan was -H old_grad.
   a, b, c = y @ hy, s @ y, -step.length * (s @ step.old_grad)
   mu, theta = choose(a / b, jnp.ones_like(b), c / b)
   # Eq 12 expands to mu H + ss s s' + sh (s Hy' + Hy s') + hh Hy Hy'.
@@ -112,7 +112,8 @@ def _shanno_phua(rule: Direction, name: str) -> Direction:
     h, first = memory
     factor = (step.s @ step.y) / (step.y @ (h @ step.y)) if name == "curvature" else step.length
     factor = jnp.where(first & (factor > 0), factor, 1)
-    rescaled = step._replace(direction=factor * step.direction, length=step.length / factor)
+    planned = None if step.planned is None else factor * step.planned
+    rescaled = step._replace(length=step.length / factor, planned=planned)
     direction, h = rule.update(factor * h, rescaled)
     return direction, (h, jnp.bool_(False))
 
@@ -132,7 +133,7 @@ def modified_gradient(rule: Direction) -> Direction:
     return direction, (memory, jnp.ones_like(scale))
 
   def update(old: Memory, step: Step) -> tuple[jax.Array, Memory]:
-    plain, memory = rule.update(old[0], step._replace(as_planned=False))
+    plain, memory = rule.update(old[0], step._replace(planned=None))
     b = step.s @ step.y
     modified = plain + (step.s @ step.grad) / b * step.s  # -H (g + epsilon y), since H y = s.
     # It vanishes when g is parallel to y, as it always is in one dimension.
@@ -165,7 +166,7 @@ def bfgs(
   reset_growth: Scalar | None = 2,
 ) -> Method:
   """Broyden-Fletcher-Goldfarb-Shanno. The textbook has `max_step=None, reset_growth=None`."""
-  rule = family(lambda a, b, c: (1, 1), initial_scale)
+  rule = family(lambda a, b, c: (1, 1), initial_scale)._replace(optimism=2)
   return descent(rule, line_search or strong_wolfe(), reset_every, reset_growth, max_step)
 
 

@@ -10,8 +10,9 @@ import scipy.special
 from jax import lax
 from jax.extend import core
 
+from jaxopt2.engines.fused.elementwise import STAGED
 from jaxopt2.engines.fused.program import SUPPORTED_PRIMITIVES
-from tests.engines.harness import LAYOUTS, assert_close, run_both
+from tests.engines.harness import LAYOUTS, as_trial, assert_close, run_both
 
 pytestmark = pytest.mark.parametrize("engine", LAYOUTS)
 floats = pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -115,6 +116,16 @@ def test_elementary_functions(engine, dtype):
       assert_rounded(
         ours[name], xla[name], exact(x.astype(np.longdouble)), name, len(edge_cases(dtype))
       )
+
+
+@floats
+def test_a_function_of_an_array_is_that_of_each_element(engine, dtype):
+  """A CPU runs the first in stages, some of which the functions share."""
+  x = np.resize(samples(dtype), (193, 7, 3))
+  apply = lambda x: {name: getattr(lax, name)(-x) for name in STAGED} | {"alone": lax.cos(x)}
+  whole, each = (jax.jit(jax.vmap(as_trial(apply, engine)))(y) for y in (x, x.ravel()))
+  for name in whole:
+    assert_identical(np.ravel(whole[name]), np.asarray(each[name]), name)
 
 
 @floats

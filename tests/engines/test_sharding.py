@@ -1,5 +1,6 @@
 """A sharded batch stays sharded. JAX fixes its device count at start-up, hence the subprocess."""
 
+import functools
 import os
 import re
 import subprocess
@@ -54,6 +55,27 @@ def check(engine):
     run(jax.shard_map(grid, mesh=auto, check_vma=checked, **specs), auto, key_spec=P("d"))
 
 
+def check_one_solve():
+  """Its data are sharded, and must not be gathered."""
+  mesh, data = jax.make_mesh((2,), ("d",), (AxisType.Auto,)), np.arange(24.0).reshape(8, 3)
+  loss = lambda x, data: jnp.mean((x - data) ** 2)
+  optimiser = jo.as_optax(jo.lbfgs())
+
+  def update(loss, data):
+    x, fun = jnp.ones(3), lambda x: loss(x, data)
+    value, grad = jax.value_and_grad(fun)(x)
+    return optimiser.update(grad, optimiser.init(x), x, value=value, grad=grad, value_fn=fun)[0]
+
+  solve = lambda data: jo.minimise(loss, jnp.ones(3), args=(data,)).params
+  in_parts = functools.partial(update, lambda x, data: jax.lax.pmean(loss(x, data), "d"))
+  by_hand = jax.shard_map(in_parts, mesh=mesh, in_specs=P("d"), out_specs=P())
+  sharded = jax.device_put(data, NamedSharding(mesh, P("d")))
+  for function, expected in (solve, data.mean(0)), (by_hand, update(loss, data)):
+    compiled = jax.jit(function).lower(sharded).compile()
+    assert "all-gather" not in compiled.as_text()
+    np.testing.assert_allclose(compiled(sharded), expected, rtol=1e-5)
+
+
 def test_two_devices():
   environment = {**os.environ, "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
   done = subprocess.run([sys.executable, __file__], env=environment, capture_output=True, text=True)
@@ -63,3 +85,4 @@ def test_two_devices():
 if __name__ == "__main__":
   check("fused")
   check("pool:4")
+  check_one_solve()

@@ -9,7 +9,7 @@ from jax import lax
 from jaxopt2 import engines
 from jaxopt2.engines.primitive import plans
 from jaxopt2.symmetric import Symmetric
-from jaxopt2.trees import jaxopt2_unread
+from jaxopt2.trees import jaxopt2_unread, when
 from tests.engines.harness import LAYOUTS, ON_GPU, assert_close
 
 pytestmark = pytest.mark.parametrize("engine", LAYOUTS)
@@ -89,3 +89,33 @@ def test_a_value_that_is_not_read_does_not_disturb_those_that_are(engine):
 
   make = lambda engine: repeated(change, lambda v: (v, (v, v[0])), engine)
   compare(make, engine, RNG.normal(size=(len(STEPS), 6)))
+
+
+@pytest.mark.parametrize("size", [3, 2**14])
+def test_a_change_under_a_condition(size, engine):
+  """For a large array `when` is a loop, which the compiler must see as a branch again."""
+  change = lambda x, count, v: when(count % 2 == 0, lambda x: x.at[count].add(x[-1]), x + v[0])
+  make = lambda engine: repeated(change, lambda v: v, "auto" if ON_GPU else engine)
+  compare(make, engine, data := RNG.normal(size=(len(STEPS), size)))
+  program = plans(jax.vmap(make("fused")), STEPS, data, platform="cpu")[0].kernel.program
+  assert {op.name for op in program.step.walk() if op.regions} == {"cond"}
+
+
+def test_one_trial_changes_its_operands_in_place_unless_it_reads_them_later(engine):
+  def first(flag, a, b, c, d):
+    a, b = lax.cond(flag, lambda: (b + a[::-1], a), lambda: (a, b))
+    return a, b, c, d, d
+
+  def change(state, count, flag, a, b, c, d):
+    v, w, x, y, z = state
+    return w, v.at[count].add(w[0]), x + c[::-1], 2 * y, z + y
+
+  finish = lambda state: (*state, state[0], state[1].at[0].set(1))
+  data = jax.device_put([*RNG.normal(size=(4, 9))])
+  before, make = np.array(data), lambda e: jax.jit(repeated(change, first, e, finish))
+  ours, reference = make(engine), make("vmap")
+  for flag in (False, True):
+    assert_close(ours(3, flag, *data), reference(3, flag, *data))
+  np.testing.assert_array_equal(data, before)
+  kernel = plans(make("fused"), 3, True, *data, platform="cpu")[0].kernel
+  assert [passage.state for passage in kernel.in_place] == [0, 1, 3]

@@ -79,6 +79,15 @@ def test_secant_condition(cases, updated, name):
     assert np.linalg.eigvalsh(updated[name]).min() > 0
 
 
+def test_one_product_gives_the_direction_and_the_matrix_that_two_would(cases, updated):
+  h, step = cases
+  for name, member in MEMBERS.items():
+    advance = jax.vmap(lambda h, step, m=member: qn.family_step(Symmetric(h), step, m))
+    direction, new = jax.jit(advance)(h, step._replace(planned=step.direction))
+    expected = -jnp.einsum("kij,kj->ki", updated[name], step.grad), updated[name]
+    chex.assert_trees_all_close((direction, new.entries), expected, rtol=1e-7, atol=1e-9)
+
+
 def test_eq_12_gives_the_textbook_formulas(cases, updated):
   def textbook(h, step):
     s, y, hy, outer = step.s, step.y, h @ step.y, jnp.outer
@@ -129,6 +138,7 @@ def follow(rule, hessian, steps, lengths=None):
     if length is None:
       length = -(grad @ direction) / (direction @ hessian @ direction)
     step = step_along(direction, length, grad, length * hessian @ direction)
+    step = step._replace(planned=direction)
     return (step.grad, *rule.update(memory, step)), step
 
   grad = hessian.sum(1)
