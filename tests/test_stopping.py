@@ -78,8 +78,9 @@ def test_a_large_parameters_rounding_does_not_excuse_a_small_ones_error():
 
 
 def test_a_parameter_far_below_its_start_is_not_taken_for_zero():
-  results = scattered_runs("brown_almost_linear")  # It has a second minimum, of 1.
-  assert np.mean(results.success) > 0.6 and np.all(results.value[results.success] < 1.01)
+  results = scattered_runs("brown_almost_linear")
+  misses = np.abs(results.value[results.success, None] - [0, 1, 1.84125])  # Its local minima.
+  assert np.mean(results.success) > 0.6 and np.all(misses.min(1) < 0.01)
   result = jo.minimise(lambda x: jnp.sum((1e9 * x - 3) ** 2), np.float32([1, 2]))
   assert result.success
   np.testing.assert_allclose(result.params, 3e-9, rtol=1e-3)

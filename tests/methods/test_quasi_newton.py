@@ -197,7 +197,7 @@ def test_shanno_phua_scales_h_once(name):
   factor = 0.05 if name == "first_step" else first.s @ first.y / (first.y @ first.y)
   expected = factor * np.eye(N)
   for step in first._replace(length=first.length / factor), *later:
-    expected = jax.jit(UPDATES["davidon"])(expected, step)
+    expected = jax.jit(UPDATES["davidon"])(expected, step._replace(planned=None))
   np.testing.assert_allclose(h.dense(), expected, atol=1e-12)
 
 
