@@ -164,7 +164,7 @@ def has_settled(
   least = jnp.where(progress.sensitivity < level(move) * yardstick, eps**0.6, eps**0.875)
   lost = ~(move > least * progress.sensitivity)  # Negated to catch a NaN trial.
   # A small parameter may still be far off, though the rounding of a large one matters more.
-  lost = lax.cond(lost, lambda: is_slight(trial - point.params, point.params, start), lambda: lost)
+  lost = lax.cond(lost, lambda: is_slight(point.params - trial, point.params, start), lambda: lost)
   return lost | idled | flat
 
 

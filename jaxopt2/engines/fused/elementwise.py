@@ -92,7 +92,8 @@ ARITHMETIC: dict[str, Callable[..., Any]] = {
   "min": minimum,
   "clamp": lambda low, x, high: minimum(maximum(x, low), high),
   "square": lambda x: x * x,
-  "one_minus_square": lambda x: (1 - x) * (1 + x),
+  "one_minus_square": lambda x: (-x).fma(x, 1),
+  "times_complement": lambda x: (-x).fma(x, x),  # x (1 - x)
   "sqrt": sqrt,
   "rsqrt": lambda x: divide(x.like(1), sqrt(x)),
   "floor": lambda x: x.intrinsic("floor"),

@@ -136,6 +136,7 @@ class Emitter:
       for at in self.each(value.shape, self.schedule.cost(value) + 1, wide=wide):
         shifted = tuple(i + j for i, j in zip(at, offset, strict=True)) if offset else at
         self.store(place, shifted, self.element(value, at))
+      self.layout.written(place)
 
   @contextlib.contextmanager
   def masked(self, lanes: Num, own: Sequence[Place] = ()) -> Iterator[None]:

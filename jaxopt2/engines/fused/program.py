@@ -21,6 +21,7 @@ from jaxopt2.engines.loop import Batch, Loop, Part
 _OWN_OPERATIONS = {
   "spread",
   "stage",
+  "times_complement",
   "unset",
   "windows",
   "accumulate",

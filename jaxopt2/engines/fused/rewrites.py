@@ -128,7 +128,12 @@ def _dot(graph: Builder, inputs: Values, types: Values, params: Params) -> Value
 
 def _multiply(graph: Builder, inputs: Values, types: Values, params: Params) -> Values:
   (out,) = types
-  return [graph.op("mul", [graph.convert(x, out.dtype) for x in inputs], out.shape, out.dtype)]
+  x, y = (graph.convert(factor, out.dtype) for factor in inputs)
+  if y.op and y.op.name == "sub" and y.op.inputs[1] is x and out.dtype.kind == "f":
+    one = y.op.inputs[0]
+    if one.shape == () and one.constant == 1:  # The sigmoid's derivative.
+      return [graph.op("times_complement", [x], out.shape, out.dtype)]
+  return [graph.op("mul", [x, y], out.shape, out.dtype)]
 
 
 def _reduction(combine: str) -> Rewrite:

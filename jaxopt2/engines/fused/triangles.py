@@ -12,7 +12,7 @@ if TYPE_CHECKING:
   from jaxopt2.engines.fused.emit import Emitter
 
 _ROWS = 4  # They share each column's loads.
-_LARGEST_UNROLLED = 16
+_LARGEST_UNROLLED = 10
 
 
 def _bands(emit: "Emitter", size: int) -> Iterator[list[Index]]:
