@@ -29,8 +29,10 @@ class Goal(NamedTuple):
 
 
 class _Run(NamedTuple):
-  state: State  # Done with once the run settles, so the probes keep their vectors in it.
-  best: Point
+  """Of `state.point` and `spare`, one is the best point and the other holds the probes' model."""
+
+  state: State
+  spare: Point
   progress: stopping.Progress
   survey: verdict.Survey
   status: jax.Array
@@ -59,6 +61,17 @@ def drive(
     start = jnp.where(goal.bounds[0] <= goal.bounds[1], confine(start), jnp.nan)
   bare = lambda point: point._replace(curvature=None, bounds=None)
 
+  def best_of(run: _Run) -> Point:
+    return bare(run.state.point) if method.last_rise else run.spare
+
+  def model_of(run: _Run) -> Point:
+    return run.spare if method.last_rise else run.state.point
+
+  def probe_at(trial: jax.Array, model: Point, run: _Run) -> _Run:
+    if method.last_rise:
+      return run._replace(state=run.state._replace(trial=trial), spare=model)
+    return run._replace(state=run.state._replace(trial=trial, point=model))
+
   def examine(x: jax.Array) -> Point:
     point = evaluate(x).infinite_unless_finite()
     if goal.bounds is not None:
@@ -78,11 +91,14 @@ def drive(
     return run, _Records(history, zero, reached_at)
 
   def accept(run: _Run, starting: jax.Array) -> _Run:
-    point, old = bare(run.state.point), run.best
-    iterations = run.iterations + (~starting).astype(jnp.int32)
-    change = jnp.where(starting, 0, rise(old, point))
-    best = select(change <= 0, point, old)
-    progress = stopping.after_step(run.progress, old, point, change, start)
+    point, iterations = bare(run.state.point), run.iterations + (~starting).astype(jnp.int32)
+    if method.last_rise:
+      change = method.last_rise(run.state)
+    else:
+      change = jnp.where(starting, 0, rise(run.spare, point))
+      run = run._replace(spare=select(change <= 0, point, run.spare))
+    best = best_of(run)
+    progress = stopping.after_step(run.progress, best, point, change, start)
     gap = jnp.zeros_like(change) if goal.target is None else best.value - goal.target
     remaining = goal.max_evaluations - run.evaluations
     progress, hopeless = stopping.judge_window(
@@ -90,7 +106,7 @@ def drive(
     )
     stalled = hopeless & (goal.target is not None)
     if goal.stopping.decrease_tolerance is not None:
-      least = like(goal.stopping.decrease_tolerance, change) * jnp.abs(old.value)
+      least = like(goal.stopping.decrease_tolerance, change) * jnp.abs(point.value - change)
       stalled |= ~starting & (jnp.abs(change) < least)
     status = _first_of(
       (point.value == jnp.inf, Status.NON_FINITE),
@@ -103,7 +119,7 @@ def drive(
     )
     if report is not None:
       jax.debug.callback(report, iterations, run.evaluations, best.value)
-    return run._replace(best=best, progress=progress, status=status, iterations=iterations)
+    return run._replace(progress=progress, status=status, iterations=iterations)
 
   def review(run: _Run) -> _Run:
     """Looks at the step that the method now asks for."""
@@ -122,16 +138,17 @@ def drive(
     return run._replace(status=status)
 
   def settle(run: _Run) -> _Run:
-    best, survey = run.best, verdict.new_survey(run.best.value)
+    best = best_of(run)
+    survey = verdict.new_survey(best.value)
     level = verdict.is_level(best.grad, best, start, run.progress.total)
-    model = run.state.point._replace(params=best.params, grad=best.grad)
-    state = run.state._replace(trial=verdict.first_probe(best, start, survey), point=model)
+    model = model_of(run)._replace(params=best.params, grad=best.grad)
+    run = probe_at(verdict.first_probe(best, start, survey), model, run)
     status = _first_of((level, Status.CONVERGED), otherwise=_PROBE)
-    return run._replace(state=state, survey=survey, status=status)
+    return run._replace(survey=survey, status=status)
 
   def judge(run: _Run, probed: Point) -> _Run:
-    best, progress = run.best, run.progress
-    found = verdict.after_probe(run.survey, run.state.point, best, probed, start, progress.total)
+    best, progress = best_of(run), run.progress
+    found = verdict.after_probe(run.survey, model_of(run), best, probed, start, progress.total)
     noise = verdict.rounding_rise(found.survey.stiffness, best)
     gained = progress.since_restart > 4 * stopping.negligible_gain(best, progress) + noise
     again = (run.restarts < goal.stopping.restarts) & (gained | (run.restarts == 0))
@@ -143,12 +160,11 @@ def drive(
       (again, _RESTART),
       otherwise=Status.STALLED,
     )
-    state = run.state._replace(trial=found.trial, point=found.model)
-    return run._replace(state=state, survey=found.survey, status=status)
+    return probe_at(found.trial, found.model, run)._replace(survey=found.survey, status=status)
 
   def restart(run: _Run) -> _Run:
     return run._replace(
-      state=run.state._replace(trial=run.best.params),
+      state=run.state._replace(trial=best_of(run).params),
       progress=stopping.restarted(run.progress, run.iterations, run.evaluations),
       status=jnp.int32(_START),
       restarts=run.restarts + 1,
@@ -174,7 +190,7 @@ def drive(
     run = when(run.status == _RESTART, restart, run)
     spent = (run.status <= _STEP) & (run.evaluations >= goal.max_evaluations)
     run = run._replace(status=_first_of((spent, Status.BUDGET_SPENT), otherwise=run.status))
-    return run, _record(records, run, goal)
+    return run, _record(records, best_of(run).value, run.evaluations, goal)
 
   def done(carry: tuple[_Run, _Records]) -> jax.Array:
     run = carry[0]
@@ -183,7 +199,7 @@ def drive(
 
   def finish(carry: tuple[_Run, _Records]) -> Result:
     run, (history, recorded, reached_at) = carry
-    best = run.best
+    best = best_of(run)
     if history is not None:
       history = jnp.where(jnp.arange(history.size, dtype=jnp.int32) < recorded, history, best.value)
     wanted = Status.CONVERGED if goal.target is None else Status.TARGET_REACHED
@@ -209,13 +225,13 @@ def _first_of(*cases: tuple[Any, int], otherwise: Any) -> jax.Array:
   return status
 
 
-def _record(records: _Records, run: _Run, goal: Goal) -> _Records:
+def _record(records: _Records, value: jax.Array, evaluations: jax.Array, goal: Goal) -> _Records:
   history, recorded, reached_at = records
   if history is not None and goal.checkpoints is not None:
-    history = history.at[recorded].set(run.best.value, mode="drop")
-    due = goal.checkpoints.at[recorded].get(mode="clip") == run.evaluations
+    history = history.at[recorded].set(value, mode="drop")
+    due = goal.checkpoints.at[recorded].get(mode="clip") == evaluations
     recorded += due.astype(jnp.int32)
   if reached_at is not None and goal.milestones is not None:
-    newly = (reached_at == 0) & (run.best.value <= goal.milestones)
-    reached_at = jnp.where(newly, run.evaluations, reached_at)
+    newly = (reached_at == 0) & (value <= goal.milestones)
+    reached_at = jnp.where(newly, evaluations, reached_at)
   return _Records(history, recorded, reached_at)

@@ -42,10 +42,12 @@ class LineSearch(NamedTuple):
   Attributes:
     init: From the (negative) slope at step 0, a suggested step and the longest step allowed.
     update: From a state and the sample at its `step`.
+    descends: It keeps no sample above the start.
   """
 
   init: Callable[[jax.Array, jax.Array, jax.Array], Search]
   update: Callable[[Search, Sample], Search]
+  descends: bool = False
 
 
 def origin(slope: jax.Array) -> Sample:

@@ -62,7 +62,7 @@ def brent(tolerance: Scalar = 0.1, first_step: Scalar | None = None) -> LineSear
     moved = bracket._replace(last_move=jnp.abs(move), move_before_last=bracket.last_move)
     return Search(step, better, done, select(shrinking | growing, bracket, moved))
 
-  return LineSearch(init, update)
+  return LineSearch(init, update, descends=True)
 
 
 def _narrow(old: _Bracket, new: Sample, better: jax.Array) -> _Bracket:

@@ -59,7 +59,7 @@ def strong_wolfe(decrease: Scalar = 1e-4, curvature: Scalar = 0.9) -> LineSearch
     done = (better & flat) | capped | kinked
     return Search(step, better, done, _Bracket(best, other, slope, longest, margin))
 
-  return LineSearch(init, update)
+  return LineSearch(init, update, descends=True)
 
 
 def _next_fraction(a: Sample, b: Sample, straight: jax.Array) -> jax.Array:

@@ -78,6 +78,8 @@ class Method(NamedTuple):
     fallback: Restarts a run in place of `init`, and is tried once before a slow run is given up.
     newton_step: With `needs_curvature`, optionally: from a state to its step, and the gradient that
       its model predicts then. The driver can then see a minimum without further evaluations.
+    last_rise: If no accepted step leads uphill, optionally: from a state to the last step's `rise`.
+      The driver then needs no copy of the best point.
   """
 
   init: Callable[[Point], State]
@@ -85,6 +87,7 @@ class Method(NamedTuple):
   needs_curvature: bool = False
   fallback: Callable[[Point], State] | None = None
   newton_step: Callable[[State], tuple[jax.Array, jax.Array]] | None = None
+  last_rise: Callable[[State], jax.Array] | None = None
 
 
 def pressed(

@@ -72,6 +72,7 @@ class Line(NamedTuple):
   reset_radius: jax.Array  # The parameters' length at the last reset.
   stretch: jax.Array  # Widens `max_step` while it keeps cutting steps short.
   longest: jax.Array
+  last_rise: jax.Array
 
 
 def descent(
@@ -120,7 +121,8 @@ def descent(
     direction, memory = reset(point, reach)
     unset: Any = None
     one, slope, age = jnp.ones_like(reach), point.grad @ direction, jnp.int32(0)
-    line = Line(direction, memory, unset, point, unset, slope, unset, age, reach, reach, one, one)
+    lengths = reach, reach, one, one
+    line = Line(direction, memory, unset, point, unset, slope, unset, age, *lengths, 0 * one)
     line = aim(line, _FIRST_STEP * reach / norm(direction), reach)
     return State(point.params + line.search.step * direction, point, True, line)
 
@@ -158,7 +160,7 @@ def descent(
       expected = (rule.optimism if thrifty else _OPTIMISM) * jnp.abs(kept.value / slope)
       suggested = jnp.where(usable, jnp.minimum(1, expected), suggested)
     stretch = jnp.where(kept.step >= line.longest, _STRETCH * line.stretch, 1)
-    return aim(turned._replace(stretch=stretch), suggested, radius)
+    return aim(turned._replace(stretch=stretch, last_rise=kept.value), suggested, radius)
 
   def update(state: State, point: Point) -> State:
     line, origin = state.memory, state.point
@@ -175,4 +177,5 @@ def descent(
     step = jnp.where(done & ~accepted, 0, line.search.step)
     return State(origin.params + step * line.direction, origin, accepted, line)
 
-  return Method(init, update)
+  last_rise = (lambda state: state.memory.last_rise) if line_search.descends else None
+  return Method(init, update, last_rise=last_rise)

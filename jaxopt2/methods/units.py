@@ -45,4 +45,8 @@ def rescaled(method: Method) -> Method:
     )
     return outward(method.update(inner, inward(point, units, inverse)), units, inverse)
 
-  return Method(init, update)
+  def last_rise(state: State) -> jax.Array:
+    assert method.last_rise is not None
+    return method.last_rise(state._replace(memory=state.memory[0]))
+
+  return Method(init, update, last_rise=last_rise if method.last_rise else None)

@@ -68,7 +68,7 @@ def build(program: Program, batch: Batch, lanes: int) -> Kernel:
   pointers, queue = native.worker_inputs(code, inputs, len(program.finish.results))
   pack = max(4 * native.vector_bytes() // (width * program.float_bytes), 2)  # Four registers.
   layout = (
-    LaneLayout(code, Pointer("%memory"), alignment=64, unroll=32, pack=pack)
+    LaneLayout(code, Pointer("%memory"), alignment=64, unroll=24, pack=pack)
     if lanes > 1
     else VectorLayout(code, Pointer("%memory"), native.vector_bytes(), unroll=48, pack=pack)
   )
