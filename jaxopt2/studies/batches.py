@@ -54,30 +54,44 @@ class Runner:
       return slots  # Whatever the trial count, so that extending a study keeps its engine.
     return min(slots, math.ceil(self.plan.study.trials * len(self.program.cells) / self.mesh.size))
 
-  def _shapes(self, slots: int, sharding: Any = None) -> list[jax.ShapeDtypeStruct]:
-    swept = self.program.swept
-    kinds = [((), np.int32), ((), np.int32), (swept.shape[1:], swept.dtype)]
-    return [jax.ShapeDtypeStruct((slots, *s), dtype, sharding=sharding) for s, dtype in kinds]
+  def _shapes(self, one_trial: Any, slots: int, sharding: Any = None) -> Any:
+    stacked = lambda x: jax.ShapeDtypeStruct((slots, *x.shape), x.dtype, sharding=sharding)
+    return jax.tree.map(stacked, one_trial)
 
-  def compile(self) -> tuple[Any, str]:
+  def _compile(self, batch: Any, one_trial: Any, out_spec: PartitionSpec) -> Any:
+    if self.mesh.size == 1:  # With no mesh in the types, the traces made so far serve again.
+      return jax.jit(batch).lower(*self._shapes(one_trial, self.slots)).compile()
+    split = self.sharding.spec
+    batch = jax.shard_map(batch, mesh=self.mesh, in_specs=split, out_specs=split, check_vma=False)
+    batch = jax.jit(batch, out_shardings=NamedSharding(self.mesh, out_spec))
+    return batch.lower(*self._shapes(one_trial, self.slots, self.sharding)).compile()
+
+  @property
+  def _draw_inputs(self) -> tuple[Any, Any]:
+    return np.int32(0), self.program.swept[0, self.program.problem_columns]
+
+  def compile_draw(self) -> Any:
+    return self._compile(jax.vmap(self.program.draw), self._draw_inputs, self.sharding.spec)
+
+  def compile_trial(self) -> tuple[Any, str]:
     """The executable, and the engine inside it."""
-    batch, split = jax.vmap(self.program.trial), self.sharding.spec
-    choices = explain(batch, *self._shapes(self.slots // self.mesh.size))
+    inputs = self.program.draw.eval_shape(*self._draw_inputs), np.int32(1), self.program.swept[0]
+    batch = jax.vmap(self.program.trial)
+    choices = explain(batch, *self._shapes(inputs, self.slots // self.mesh.size))
     engine = choices[0].engine if choices else "vmap"  # A loss with side effects gets no engine.
-    if self.mesh.size > 1:
-      batch = jax.shard_map(batch, mesh=self.mesh, in_specs=split, out_specs=split, check_vma=False)
-    everywhere = NamedSharding(self.mesh, PartitionSpec())
-    batch = jax.jit(batch, out_shardings=everywhere if jax.process_count() > 1 else None)
-    return batch.lower(*self._shapes(self.slots, self.sharding)).compile(), engine
+    out_spec = PartitionSpec() if jax.process_count() > 1 else self.sharding.spec
+    return self._compile(batch, inputs, out_spec), engine
 
-  def pieces(self, compiled: Any, stored: Sequence[int], run_began: float) -> Iterator[list[Piece]]:
+  def pieces(
+    self, draw: Any, trial: Any, stored: Sequence[int], run_began: float
+  ) -> Iterator[list[Piece]]:
     """Runs each cell's trials from `stored[cell]` on. Yields after every call."""
     wanted = enumerate(range(stored[cell], self.plan.study.trials) for cell in self.program.cells)
     waiting = collections.deque((row, trials) for row, trials in wanted if trials)
     count = math.ceil(self.slots * _FIRST_CALL_SHARE) if self.on_cpu else self.slots
     while waiting:
       began = time.monotonic()
-      pieces = self._call(compiled, _take(waiting, count))
+      pieces = self._call(draw, trial, _take(waiting, count))
       seconds = time.monotonic() - began
       elapsed = began + seconds - run_began
       aim = np.clip(_SHARE_OF_ELAPSED * elapsed, _SHORTEST_SECONDS, _LONGEST_SECONDS)
@@ -89,7 +103,7 @@ class Runner:
     """Fewer trials than this would take as long, with lanes or devices left empty."""
     return max(self.mesh.size, self.slots // (64 if self.on_cpu else 8))
 
-  def _call(self, compiled: Any, spans: list[tuple[int, range]]) -> list[Piece]:
+  def _call(self, draw: Any, trial: Any, spans: list[tuple[int, range]]) -> list[Piece]:
     cells, lengths = self.program.cells, [len(trials) for _, trials in spans]
     rows = np.repeat([row for row, _ in spans], lengths)
     used = np.arange(len(rows)) * self.slots // len(rows)  # Spread evenly over the devices.
@@ -100,7 +114,8 @@ class Runner:
     swept[used] = self.program.swept[rows]
 
     place = lambda x: jax.make_array_from_callback(x.shape, self.sharding, x.__getitem__)
-    outputs = jax.device_get(compiled(*map(place, (indices, budgets, swept))))
+    drawn = draw(place(indices), place(swept[:, self.program.problem_columns]))
+    outputs = jax.device_get(trial(drawn, place(budgets), place(swept)))
     return [
       Piece(cells[row], trials.start, {name: x[slots] for name, x in outputs.items()})
       for (row, trials), slots in zip(spans, np.split(used, np.cumsum(lengths)[:-1]), strict=True)

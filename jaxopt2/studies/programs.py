@@ -4,7 +4,7 @@ floats as per-trial inputs, so that a grid compiles once.
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -26,15 +26,20 @@ class Program(NamedTuple):
   """A traced trial, and the cells that it runs.
 
   Attributes:
-    trial: From the trial's index, its budget and a row of `swept` to a dict of its results.
+    draw: From the trial's index and the problem's part of a row of `swept` to the start and its
+      value. Random numbers are slow to compile, so a problem's programs share this.
+    trial: From what `draw` gives, a budget and a row of `swept` to a dict of the results.
     cells: The cells' places in the study.
     swept: A row of floats for each of those cells.
+    problem_columns: Those columns of `swept` that are the problem's settings.
     work: The rough cost of one evaluation.
   """
 
+  draw: Any
   trial: Any
   cells: list[int]
   swept: np.ndarray
+  problem_columns: list[int]
   work: int
 
 
@@ -51,6 +56,7 @@ class _Variant(NamedTuple):
   problem: Problem
   start: Any  # Shapes only.
   work: int
+  draws: dict[tuple[str, ...], Any]  # By the names of the traced settings.
 
 
 class _Member(NamedTuple):
@@ -103,12 +109,12 @@ def _variant(study: Study, recipe: Recipe) -> _Variant:
     )
   start = jax.eval_shape(lambda: float_params(problem.init(jax.random.key(0))))
   return _Variant(
-    recipe, problem, start, inspection.work(jax.make_jaxpr(problem.loss)(start).jaxpr)
+    recipe, problem, start, inspection.work(jax.make_jaxpr(problem.loss)(start).jaxpr), {}
   )
 
 
 def _cell(study: Study, member: _Member) -> Cell:
-  (recipe, problem, start, _), method = member.variant, member.method
+  (recipe, problem, start, *_), method = member.variant, member.method
   own_budgets = method.source.max_evaluations or {}
   budget = own_budgets.get(recipe.label, study.max_evaluations or problem.max_evaluations)
   target = _target(study, problem)
@@ -132,9 +138,13 @@ def _programs(study: Study, group: list[_Member], cell: Cell) -> Iterator[tuple[
   first = group[0]
   names = [name for name in first.floats if len({member.floats[name] for member in group}) > 1]
   swept = np.array([[member.floats[name] for name in names] for member in group], cell.dtype)
+  columns = [i for i, name in enumerate(names) if name in first.variant.recipe.settings]
+  own = tuple(names[i] for i in columns)
+  draw = first.variant.draws.setdefault(own, jax.jit(_draw(study, first.variant, own, cell.dtype)))
   trial = jax.jit(_trial(study, first, names, cell))
+  whole = lambda index, budget, own, row: trial(draw(index, own), budget, row)
   try:
-    traced = trial.trace(np.int32(0), np.int32(1), swept[0])
+    traced = jax.make_jaxpr(whole)(np.int32(0), np.int32(1), swept[0, columns], swept[0])
   except jax.errors.JAXTypeError:
     if not names:
       raise
@@ -144,7 +154,27 @@ def _programs(study: Study, group: list[_Member], cell: Cell) -> Iterator[tuple[
     return
   work = first.variant.work + cell.size * min(cell.size, 50)
   places = [member.place for member in group]
-  yield Program(trial, places, swept, work), inspection.digest(traced.jaxpr)
+  yield Program(draw, trial, places, swept, columns, work), inspection.digest(traced.jaxpr)
+
+
+def _tuned(recipe: Recipe, traced: dict[str, jax.Array]) -> Recipe:
+  settings = {name: traced.get(name, value) for name, value in recipe.settings.items()}
+  return recipe._replace(settings=settings)
+
+
+def _problem(variant: _Variant, traced: dict[str, jax.Array]) -> Problem:
+  is_swept = traced.keys() & variant.recipe.settings.keys()
+  return make_problem(_tuned(variant.recipe, traced)) if is_swept else variant.problem
+
+
+def _draw(study: Study, variant: _Variant, names: Sequence[str], dtype: str) -> Callable[..., Any]:
+  def draw(index: jax.Array, swept: jax.Array) -> tuple[Any, jax.Array]:
+    problem = _problem(variant, dict(zip(names, swept, strict=True)))
+    start = float_params(problem.init(jax.random.fold_in(jax.random.key(study.seed), index)))
+    start = jax.lax.optimization_barrier(start)  # Or its rounding could depend on what follows.
+    return start, jnp.asarray(problem.loss(start), dtype)
+
+  return draw
 
 
 def _trial(study: Study, member: _Member, names: list[str], cell: Cell) -> Callable[..., Any]:
@@ -152,25 +182,18 @@ def _trial(study: Study, member: _Member, names: list[str], cell: Cell) -> Calla
   if needs_residuals:
     _check_residuals(member)
 
-  def trial(index: jax.Array, budget: jax.Array, swept: jax.Array) -> dict[str, Any]:
-    traced = dict(zip(names, swept, strict=True))
-    tuned = lambda recipe: recipe._replace(
-      settings={name: traced.get(name, value) for name, value in recipe.settings.items()}
-    )
-    recipe, problem = member.variant[:2]
-    if traced.keys() & recipe.settings.keys():
-      problem = make_problem(tuned(recipe))
-    start = float_params(problem.init(jax.random.fold_in(jax.random.key(study.seed), index)))
-    start = jax.lax.optimization_barrier(start)  # Or its rounding could depend on what follows.
+  def trial(drawn: tuple[Any, jax.Array], budget: jax.Array, swept: jax.Array) -> dict[str, Any]:
+    (start, start_value), traced = drawn, dict(zip(names, swept, strict=True))
+    problem, method = _problem(member.variant, traced), _tuned(member.method, traced)
     solve: Any = jaxopt2.least_squares if needs_residuals else jaxopt2.minimise
     result = solve(
       problem.residuals if needs_residuals else problem.loss,
       start,
-      method=make_method(tuned(member.method)),
+      method=make_method(method),
       target=_target(study, problem),
       max_evaluations=budget,
       engine=study.engine,
-      stopping=make_stopping(tuned(member.method)),
+      stopping=make_stopping(method),
       history=cell.checkpoints or False,
       milestones=list(study.milestones) or None,
     )
@@ -180,7 +203,7 @@ def _trial(study: Study, member: _Member, names: list[str], cell: Cell) -> Calla
       "evaluations": result.evaluations,
       "iterations": result.iterations,
       "value": result.value,
-      "start_value": jnp.asarray(problem.loss(start), cell.dtype),
+      "start_value": start_value,
       "reached_at": jnp.zeros(0, jnp.int32) if result.reached_at is None else result.reached_at,
       "history": jnp.zeros(0, cell.dtype) if result.history is None else result.history,
       "params": ravel_pytree(result.params)[0],

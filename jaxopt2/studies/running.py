@@ -135,16 +135,20 @@ def _run_trials(
 
   in_this_precision = functools.partial(_in_precision, jax.enable_x64.value)
   try:
-    compiled = [compilers.submit(in_this_precision, runner.compile) for runner in runners]
+    draws, compiled = {}, []
+    for runner in runners:
+      if (key := (runner.program.draw, runner.slots)) not in draws:
+        draws[key] = compilers.submit(in_this_precision, runner.compile_draw)
+      compiled.append((draws[key], compilers.submit(in_this_precision, runner.compile_trial)))
     for module in slow_imports:  # Now, while there is nothing else for this thread to do.
       importlib.import_module(module)
-    for runner, compilation in zip(runners, compiled, strict=True):
+    for runner, compilations in zip(runners, compiled, strict=True):
       cell = plan.cells[runner.program.cells[0]]
       name = f"{cell.method} on {cell.problem}"
-      executable, engine = wait(compilation, f"compiling {name}")
+      draw, (trial, engine) = (wait(future, f"compiling {name}") for future in compilations)
       if store is not None:
         store.note_engine(runner.program.cells, engine)
-      calls = runner.pieces(executable, stored, began)
+      calls = runner.pieces(draw, trial, stored, began)
       call = caller.submit(in_this_precision, next, calls, None)
       while pieces := wait(call, name):
         call = caller.submit(in_this_precision, next, calls, None)

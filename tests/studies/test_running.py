@@ -13,10 +13,16 @@ def start(problem, seed, trial):
   return problem.init(jax.random.fold_in(jax.random.key(seed), trial))
 
 
+def test_methods_share_the_program_that_draws_a_problems_starts():
+  programs = studies.plan(studies.Study(["xor", "tan"], ["backprop", "bfgs"])).programs
+  assert len(programs) == 4 and len({program.draw for program in programs}) == 2
+
+
 def test_a_grid_compiles_once_and_gives_what_minimise_does(monkeypatch):
   compilations = []
-  original = batches.Runner.compile
-  monkeypatch.setattr(batches.Runner, "compile", lambda r: compilations.append(r) or original(r))
+  original = batches.Runner.compile_trial
+  counted = lambda runner: compilations.append(runner) or original(runner)
+  monkeypatch.setattr(batches.Runner, "compile_trial", counted)
   grid = {"learning_rate": [0.05, 0.1], "momentum": [0.8, 0.9], "init_range": [0.5, 1.0]}
   study = studies.Study("xor", "backprop", grid, 50, seed=3, max_evaluations=400, milestones=[0.3])
   progress = []

@@ -38,8 +38,9 @@ def run(plan):
   with pytest.MonkeyPatch.context() as patch:
     patch.setattr(batches.Runner, "_slots_per_device", lambda _: 8)
     patch.setattr(batches, "_FIRST_CALL_SHARE", 1)
-    compiled = batches.Runner(plan, plan.programs[0]).compile()
-    patch.setattr(batches.Runner, "compile", lambda _: compiled)
+    for name in ("compile_draw", "compile_trial"):
+      compiled = getattr(batches.Runner(plan, plan.programs[0]), name)()
+      patch.setattr(batches.Runner, name, lambda _, compiled=compiled: compiled)
 
     def run(folder, trials=20, **options):
       sized = plan._replace(study=dataclasses.replace(STUDY, trials=trials))
