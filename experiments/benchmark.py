@@ -88,16 +88,17 @@ def _table(rows: dict[str, list[Timing]]) -> str:
 
 
 def _arithmetic_table(rows: dict[str, list[Timing]]) -> list[str]:
-  """The last column is the ratio if the kernel did the same arithmetic at the core's peak."""
+  """Two ceilings on the ratio: with all arithmetic at the core's peak, and with a free method."""
   lines = []
   for case, timings in rows.items():
-    if len(timings) > 1 and (ours := timings[0]).operations and ours.peak:
+    if len(timings) > 1 and (ours := timings[0]).operations and ours.peak and ours.objective_share:
       rate, peer = ours.operations_per_second or 0, max(t.solved_per_second for t in timings[1:])
-      ceiling = ours.solved_per_second / (peer or float("nan")) * ours.peak / rate
+      ratio = ours.solved_per_second / (peer or float("nan"))
       speeds = f"{1e9 * ours.operations / rate:,.0f}", f"{rate / 1e9:.1f}", f"{ours.peak / 1e9:.1f}"
-      shares = f"{rate / ours.peak:.0%}", f"{ceiling:.3g}"
-      lines.append([case, f"{ours.operations:,.0f}", *speeds, *shares])
-  header = ["work", "operations an evaluation", "ns", "GFLOP/s", "peak", "share", "ratio at peak"]
+      ceilings = (f"{ratio / share:.3g}" for share in (rate / ours.peak, ours.objective_share))
+      lines.append([case, f"{ours.operations:,.0f}", *speeds, f"{rate / ours.peak:.0%}", *ceilings])
+  header = ["work", "operations an evaluation", "ns", "GFLOP/s", "peak", "share"]
+  header += ["ratio at peak", "ratio with a free method"]
   return [markdown_table(header, lines)] if lines else []
 
 

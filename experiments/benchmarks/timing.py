@@ -23,6 +23,7 @@ class Contender(NamedTuple):
     chunk: Inputs a call. A slow contender is timed on as many chunks as the time allows.
     call: "batch" jits `run`. "jit" and "eager" call it on one input at a time, without the axis.
     one_lane: `run` on the fused engine's scalar layout, to have its arithmetic counted.
+    bare: Like `run`, but it only evaluates the objective and its gradient.
   """
 
   name: str
@@ -31,6 +32,7 @@ class Contender(NamedTuple):
   chunk: int | None = None
   call: str = "batch"
   one_lane: Callable[[Any], tuple[Any, Any]] | None = None
+  bare: Callable[[Any], tuple[Any, Any]] | None = None
 
 
 class Timing(NamedTuple):
@@ -43,11 +45,12 @@ class Timing(NamedTuple):
   operations: float | None = None  # Floating-point, in an evaluation and the method's work on it.
   operations_per_second: float | None = None
   peak: float | None = None
+  objective_share: float | None = None  # Of the time.
 
 
 def measure(contender: Contender, alone: Callable[[], contextlib.AbstractContextManager]) -> Timing:
   """`alone` holds off other jobs' timings."""
-  name, run, inputs, chunk, call, one_lane = contender
+  name, run, inputs, chunk, call, one_lane, bare = contender
   count = len(jax.tree.leaves(inputs)[0])
   chunk = min(chunk or count, count) if call == "batch" else 1
   part = lambda i: slice(i, i + chunk) if call == "batch" else i
@@ -86,11 +89,13 @@ def measure(contender: Contender, alone: Callable[[], contextlib.AbstractContext
   seconds = sum(seconds for seconds, _ in best.values())
   figures = success.sum() / seconds, success.mean(), evaluations.mean(), compile_seconds, memory
   timing = Timing(name, *map(float, figures))
-  if one_lane is None:
+  if one_lane is None or bare is None:
     return timing
   few = jax.tree.map(lambda x: x[: max(count // 50, 1)], inputs)
   operations = arithmetic.operations_per_evaluation(one_lane, few)
   with alone():
     peak = arithmetic.peak_operations_per_second(jax.tree.leaves(inputs)[0].dtype.itemsize)
   rate = operations * float(evaluations.sum()) / seconds
-  return timing._replace(operations=operations, operations_per_second=rate, peak=peak)
+  unaided = measure(Contender(name, bare, inputs, max(count // 8, 4)), alone)
+  share = evaluations.sum() / seconds / (unaided.solved_per_second * unaided.evaluations)
+  return Timing(*timing[:6], operations, rate, peak, float(share))

@@ -9,10 +9,11 @@ from jax.extend import core
 
 from jaxopt2.engines.fused import cpu, gpu, native
 from jaxopt2.engines.fused.graph import Unsupported
-from jaxopt2.engines.fused.program import read_loop
+from jaxopt2.engines.fused.program import Program, read_loop
 from jaxopt2.engines.loop import Batch, Loop
 
 ENGINES = ("auto", "fused", "pool", "vmap")
+_MOST_ARRAYS = 256  # That go in or come out.
 
 
 class Choice(NamedTuple):
@@ -54,6 +55,8 @@ def plan(loop: Loop, batch: Batch, engine: str, platform: str) -> Plan:
     try:
       if platform not in _KERNELS:
         raise Unsupported(f"it has no code for the platform {platform}")
+      if name == "auto" and len(loop.operands) + len(loop.outputs) > _MOST_ARRAYS:
+        raise Unsupported(f"XLA compiles a loop over more than {_MOST_ARRAYS} arrays sooner")
       kernel = _KERNELS[platform](loop, batch, width, name == "auto")
       reason = "every primitive is supported and the working set fits" if name == "auto" else reason
       return Plan(Choice("fused", kernel.layout, reason), kernel)
@@ -84,13 +87,23 @@ def _cpu_kernel(loop: Loop, batch: Batch, width: int | None, only_if_faster: boo
   if only_if_faster and lanes == 1:
     if cores > batch.size and program.work * cores > 3e8 * batch.size:
       raise Unsupported("XLA spreads a step of this size over the cores")
-    if program.work > 2e9:
+    if program.work > 2e9 or (min(cores, batch.size) == 1 and _has_large_matrices(program)):
       raise Unsupported("XLA's matrix kernels run a step of this size faster")
   kernel = cpu.build(program, batch, lanes)
   most = 2**25 if lanes > 1 else max(2**25, cpu.MAX_WORKSPACE_BYTES // min(cores, batch.size))
   if only_if_faster and kernel.workspace > most:
     raise Unsupported("its working set is too large")
   return kernel
+
+
+def _has_large_matrices(program: Program) -> bool:
+  """Whether much of a step is a product or a factorisation that outgrows the nearest caches."""
+  shapes = lambda name: [
+    sorted(op.inputs[0].shape) for op in program.step.walk() if op.name == name
+  ]
+  if factored := [shape[-1] for shape in shapes("cholesky") if shape[-1] > 150]:
+    return max(factored) ** 3 > program.work / 15  # With many residuals, blocks of them win.
+  return any(len(s) == 3 and s[0] >= 8 and s[1] * s[2] >= 2**16 for s in shapes("reduce"))
 
 
 def _gpu_kernel(loop: Loop, batch: Batch, width: int | None, only_if_faster: bool) -> gpu.Kernel:

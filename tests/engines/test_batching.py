@@ -116,6 +116,18 @@ def test_a_working_set_that_is_too_large():
     jax.jit(solve("fused")).lower(starts)
 
 
+@pytest.mark.skipif(ON_GPU, reason="These limits are the CPU's.")
+def test_auto_leaves_to_xla_what_it_does_better():
+  def reason(solve, fun, *shapes):
+    params, *data = (jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes)
+    return jo.explain(lambda x, *data: solve(fun, x, args=data), params, *data)[0].reason
+
+  layer = lambda w, x: jnp.sum(jnp.tanh(x @ w))
+  assert "matrix kernels" in reason(jo.minimise, layer, (256, 256), (16, 256))
+  assert "matrix kernels" in reason(jo.least_squares, lambda x: jnp.sin(x[:9]), (200,))
+  assert "arrays" in reason(jo.minimise, lambda x, *data: sum(data, x**2), *[()] * 300)
+
+
 def test_side_effects_run_in_plain_jax():
   loss = lambda x: (jax.debug.callback(lambda: None), x**2)[1]
   assert jax.vmap(lambda x: jo.minimise(loss, x))(jnp.arange(3.0)).success.all()

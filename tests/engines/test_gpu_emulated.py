@@ -7,6 +7,7 @@ import pytest
 
 from jaxopt2.engines import choice
 from jaxopt2.engines.fused import gpu
+from tests import test_optax_adapter
 from tests.engines import (
   emulator,
   test_batching,
@@ -39,7 +40,7 @@ def no_shared_programs():
 def test_array_operations_and_control_flow(engine):
   test_primitives.test_array_operations(engine, "float64", 0)
   test_primitives.test_control_flow(engine, "float32")
-  test_primitives.test_linear_algebra(engine, 11)
+  test_primitives.test_linear_algebra(engine, 17)
 
 
 def test_expanded_primitives():
@@ -51,6 +52,10 @@ def test_expanded_primitives():
 def test_whole_solves(engine):
   test_batching.test_nested_vmap_with_data_and_hyperparameters(engine)
   test_batching.test_engines_follow_the_same_path(engine)
+
+
+def test_an_optax_update():
+  test_optax_adapter.test_takes_the_steps_that_minimise_takes("lbfgs")
 
 
 @pytest.mark.parametrize("name", ["standardised", "labels"])

@@ -90,6 +90,8 @@ def build(program: Program, batch: Batch, team: int) -> Kernel:
   layout = ThreadLayout(code, _THREAD_UNROLL) if team == 1 else TeamLayout(code, team)
   inputs = [Pointer(f"%input{i}", 1) for i in range(len(program.operands + program.constants))]
   outputs = [Pointer(f"%output{i}", 1) for i in range(len(program.finish.results))]
+  if len(inputs + outputs) > 500:  # Older cards allow a kernel 4 KiB of parameters.
+    raise Unsupported("it takes at most 500 arrays in and out on a GPU")
   queue = Pointer("%queue", 1)
   worker = Worker(program, batch, layout, inputs + outputs)
   drawn = layout.allocate((), I32, False)

@@ -13,10 +13,12 @@ from jaxopt2.engines.fused.graph import Op
 from jaxopt2.engines.fused.index import Index, Indices
 from jaxopt2.engines.fused.ir import Num, Total
 from jaxopt2.engines.fused.memory import Buffer
-from jaxopt2.engines.fused.views import locate, window_start
+from jaxopt2.engines.fused.views import clamp, locate, window_start
 
 if TYPE_CHECKING:
   from jaxopt2.engines.fused.emit import Emitter
+
+_BAND = 4
 
 
 def _insert(at: Indices, axis: int, index: Index) -> Indices:
@@ -62,11 +64,8 @@ def _accumulate(emit: "Emitter", op: Op, out: Buffer) -> None:
       emit.store(out, position, total.get())
 
 
-def _less_products(start: Num, out: Buffer, products: Iterator[Num]) -> Num:
-  total = Total(start.spread() if out.varying else start)
-  for product in products:
-    total.add(-product)
-  return total.get()
+def _total(start: Num, out: Buffer) -> Total:
+  return Total(start.spread() if out.varying else start)
 
 
 def _cholesky(emit: "Emitter", op: Op, out: Buffer) -> None:
@@ -74,18 +73,32 @@ def _cholesky(emit: "Emitter", op: Op, out: Buffer) -> None:
   (a,), steps = op.inputs, emit.layout.steps
   *batch, n, _ = a.shape
 
+  def bands_below(j: Index) -> Iterator[list[Index]]:
+    """Rows whose sums advance together. The last band may repeat the last row."""
+    if n < 4 * _BAND:
+      yield from ([i] for i in steps(j + 1, n, n))
+      return
+    count, _ = (j * -1 + (n + _BAND - 2)).divmod(_BAND, n // _BAND + 2)
+    for band in steps(Index(), count, n // _BAND + 1):
+      rows = (j + band * _BAND + (k + 1) for k in range(_BAND))
+      yield [clamp(emit, i.num(emit.code, emit.layout.index_dtype), n - 1)[0] for i in rows]
+
   def factor(at: Indices) -> None:
-    def reduced(i: Index, j: Index) -> Num:
-      products = (out.load((*at, i, k)) * out.load((*at, j, k)) for k in emit.layout.sweep(j))
-      return _less_products(emit.element(a, (*at, i, j)), out, products)
+    def reduced(rows: list[Index], j: Index) -> list[Num]:
+      totals = [_total(emit.element(a, (*at, i, j)), out) for i in rows]
+      for k in emit.layout.sweep(j):
+        for i, total in zip(rows, totals, strict=True):
+          total.add(-(out.load((*at, i, k)) * out.load((*at, j, k))))
+      return [total.get() for total in totals]
 
     for j in steps(Index(), n, n):
-      pivot = reduced(j, j)
+      (pivot,) = reduced([j], j)
       root = sqrt((pivot > 0).select(pivot, float("nan")))
       emit.store(out, (*at, j, j), root)
-      for i in steps(j + 1, n, n):
-        emit.store(out, (*at, i, j), reduced(i, j) * divide(root.like(1), root))
-        emit.store(out, (*at, j, i), root.like(0))
+      for rows in bands_below(j):
+        for i, value in zip(rows, reduced(rows, j), strict=True):
+          emit.store(out, (*at, i, j), value * divide(root.like(1), root))
+          emit.store(out, (*at, j, i), root.like(0))
     last = out.load((*at, Index(n - 1), Index(n - 1)))  # Any failed pivot has reached it.
     with emit.code.when(last.differs(last).any()):
       for j in steps(Index(), n, n):
@@ -108,9 +121,10 @@ def _solve_triangle(emit: "Emitter", op: Op, out: Buffer) -> None:
     place = lambda i, z=batch, c=column: (*z, i, c) if left else (*z, c, i)
     for done in emit.layout.steps(Index(), n, n):
       i = order(done)
-      earlier = map(order, emit.layout.steps(Index(), done, n))
-      products = (entry(i, k) * out.load(place(k)) for k in earlier)
-      value = _less_products(emit.element(b, place(i)), out, products)
+      total = _total(emit.element(b, place(i)), out)
+      for k in map(order, emit.layout.steps(Index(), done, n)):
+        total.add(-(entry(i, k) * out.load(place(k))))
+      value = total.get()
       emit.store(out, place(i), value if params["unit_diagonal"] else divide(value, entry(i, i)))
 
 
