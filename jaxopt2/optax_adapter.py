@@ -73,14 +73,14 @@ def as_optax(method: Method, engine: str = "auto") -> optax.GradientTransformati
 
   def init(params: Any) -> OptaxState:
     arguments.float_params(params)  # For its errors.
-    shapes, zero = _state_shapes(method, params), jnp.int32(0)
+    shapes = _state_shapes(method, params)
     return OptaxState(
-      count=zero,
+      count=jnp.int32(0),
       value=jnp.full((), jnp.inf, shapes.trial.dtype),
       grad=optax.tree.zeros_like(params),
       learning_rate=jnp.ones((), shapes.trial.dtype),
-      status=zero,
-      info=StepInfo(zero),
+      status=jnp.int32(0),
+      info=StepInfo(jnp.int32(0)),
       method_leaves=bundle(zeros_like(shapes)),
     )
 
@@ -98,9 +98,13 @@ def as_optax(method: Method, engine: str = "auto") -> optax.GradientTransformati
       raise ValueError("as_optax needs the parameters: call update(updates, state, params, ...).")
     loss = _with_keywords(value_fn, keywords)
     init, step, done, finish = _one_update(method, loss, updates, state, params, value, grad)
+    # Outside `jit` every call may compile anew, and a kernel's code is never freed.
+    eager = not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(params))
     with full_precision():
       if jax.sharding.get_abstract_mesh().empty:
-        return engines.run(init, step, done, finish, engine)
+        return engines.run(
+          init, step, done, finish, "vmap" if eager and engine == "auto" else engine
+        )
       # On a mesh the loss may be shared among devices, which only XLA can do.
       return finish(lax.while_loop(lambda search: ~done(search), step, init()))
 

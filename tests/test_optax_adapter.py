@@ -7,6 +7,7 @@ import pytest
 from jax import lax
 
 import jaxopt2 as jo
+from jaxopt2.engines.fused import native
 
 START = {"x": np.array([-1.2, 0.5]), "y": np.array(1.0)}
 ONES = jax.tree.map(np.ones_like, START)
@@ -139,6 +140,26 @@ def test_an_update_has_forward_derivatives():
   end = jax.jit(lambda centre: run(optimiser, START, lambda p: loss(p, centre), 3)[0]["y"])
   slope = jax.jit(jax.jacfwd(end))(1.0)
   np.testing.assert_allclose(slope, (end(1 + 1e-6) - end(1 - 1e-6)) / 2e-6, rtol=1e-4)
+
+
+def one_step(params, state, optimiser):
+  value, grad = jax.value_and_grad(loss)(params)
+  return optimiser.update(grad, state, params, value=value, grad=grad, value_fn=loss)
+
+
+def test_a_step_can_be_exported_and_its_state_donated():
+  optimiser, params = jo.as_optax(jo.lbfgs()), jax.device_put(START)
+  step = jax.jit(lambda *carry: one_step(*carry, optimiser), donate_argnums=1)
+  exported = jax.export.export(step)(params, optimiser.init(params))
+  results = [f(params, optimiser.init(params))[0] for f in (step, exported.call)]
+  chex.assert_trees_all_close(*results)
+
+
+def test_an_eager_step_leaves_no_kernel_behind():
+  optimiser, before = jo.as_optax(jo.steepest_descent()), len(native._engines)
+  updates, _ = one_step(START, optimiser.init(START), optimiser)
+  assert loss(optax.apply_updates(START, updates)) < loss(START)
+  assert len(native._engines) == before
 
 
 def test_refuses_what_optax_cannot_feed():

@@ -94,6 +94,8 @@ def _lower(ctx: Any, *operands: Any, loop: Loop, batch: Batch, engine: str) -> A
   divided = hasattr(context, "mesh") and set(context.mesh.axis_names) <= set(context.manual_axes)
   if devices > 1 and not divided and not batch.shape and engine == "auto":
     engine = "vmap"  # XLA shares one trial's arrays among devices. A kernel would gather them.
+  if ctx.module_context.lowering_parameters.for_export and engine == "auto":
+    engine = "pool"  # A kernel lives only in this process.
 
   def run(batch: Batch, operands: Arrays) -> Arrays:
     _, kernel, lanes = plan(loop=loop, batch=batch, engine=engine, platform=platform)

@@ -129,7 +129,7 @@ def _dot(graph: Builder, inputs: Values, types: Values, params: Params) -> Value
 def _multiply(graph: Builder, inputs: Values, types: Values, params: Params) -> Values:
   (out,) = types
   x, y = (graph.convert(factor, out.dtype) for factor in inputs)
-  if y.op and y.op.name == "sub" and y.op.inputs[1] is x and out.dtype.kind == "f":
+  if x.op and x.op.name == "logistic" and y.op and y.op.name == "sub" and y.op.inputs[1] is x:
     one = y.op.inputs[0]
     if one.shape == () and one.constant == 1:  # The sigmoid's derivative.
       return [graph.op("times_complement", [x], out.shape, out.dtype)]
