@@ -33,4 +33,4 @@ class LaneLayout(Layout):
 
   def packs(self, shape: Shape, wide: bool, short: bool) -> Iterator[list[Indices]]:
     for pack in super().packs(shape, wide, short):
-      yield from [[at] for at in pack] if short else [pack]
+      yield from (pack[i : i + 2] for i in range(0, len(pack), 2)) if short else [pack]

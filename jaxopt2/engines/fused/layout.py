@@ -1,6 +1,6 @@
 """Where one trial's arrays live, and how loops over their elements are written.
 
-`Layout` runs a trial's elements in turn, on one thread or in each SIMD lane. Other layouts
+`Layout` runs a trial's elements in turn, as a GPU thread or a SIMD lane does. Other layouts
 override it to share the elements among a GPU's threads or a core's lanes.
 """
 
