@@ -27,7 +27,8 @@ class Step(NamedTuple):
     direction: The direction just followed.
     length: The step along it: `s = length * direction`, unless a bound was in the way.
     rise: The change in the value.
-    planned: The rule's own direction for `old_grad`; None with bounds, and in float32.
+    planned: For a rule that `uses_plan`, its own direction for `old_grad`. None with bounds, and
+      in float32.
   """
 
   s: jax.Array
@@ -38,6 +39,9 @@ class Step(NamedTuple):
   length: jax.Array
   rise: jax.Array
   planned: jax.Array | None = None
+
+
+Update = Callable[[Any, Step], tuple[jax.Array, Any]]
 
 
 class Direction(NamedTuple):
@@ -52,9 +56,15 @@ class Direction(NamedTuple):
   """
 
   init: Callable[[jax.Array, jax.Array], tuple[jax.Array, Any]]
-  update: Callable[[Any, Step], tuple[jax.Array, Any]]
+  update: Update
   newton_like: bool = False
   optimism: float = _OPTIMISM
+
+
+def uses_plan(update: Update) -> Update:
+  """Asks for `Step.planned`. A wrapper, which may alter the step or the direction, gets none."""
+  update.uses_plan = True  # type: ignore[attr-defined]
+  return update
 
 
 class Line(NamedTuple):
@@ -132,10 +142,9 @@ def descent(
     s, y = new.params - old.params, new.grad - old.grad
     vectors = map(new.project, (s, y, new.grad, old.grad, line.direction))
     thrifty = s.dtype == jnp.float64  # In float32, both savings would cost accuracy.
-    planned = line.direction if thrifty and new.free is None else None
-    direction, memory = rule.update(
-      line.rule, Step._make((*vectors, kept.step, kept.value, planned))
-    )
+    as_planned = thrifty and new.free is None and hasattr(rule.update, "uses_plan")
+    step = Step._make((*vectors, kept.step, kept.value, line.direction if as_planned else None))
+    direction, memory = rule.update(line.rule, step)
     direction = new.project(direction)
     slope, age = new.grad @ direction, line.age + 1
     usable = (slope < 0) & (slope > -jnp.inf)

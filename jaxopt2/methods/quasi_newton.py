@@ -15,7 +15,7 @@ import jax.numpy as jnp
 
 from jaxopt2.line_searches import LineSearch, backtracking, brent, strong_wolfe
 from jaxopt2.methods.base import Method, Scalar, check_matrix_fits, check_range, factory, like
-from jaxopt2.methods.descent import Direction, Step, descent
+from jaxopt2.methods.descent import Direction, Step, descent, uses_plan
 from jaxopt2.symmetric import Symmetric
 
 Member = Callable[[jax.Array, jax.Array, jax.Array], tuple[Scalar, Scalar]]
@@ -95,7 +95,7 @@ def quasi_newton(
 
 def family(choose: Member, initial_scale: InitialScale = None) -> Direction:
   """The direction rule of one member of eq 12's family."""
-  return dense(functools.partial(family_step, choose=choose), initial_scale)
+  return dense(uses_plan(functools.partial(family_step, choose=choose)), initial_scale)
 
 
 def _shanno_phua(rule: Direction, name: str) -> Direction:
@@ -112,9 +112,7 @@ def _shanno_phua(rule: Direction, name: str) -> Direction:
     h, first = memory
     factor = (step.s @ step.y) / (step.y @ (h @ step.y)) if name == "curvature" else step.length
     factor = jnp.where(first & (factor > 0), factor, 1)
-    planned = None if step.planned is None else factor * step.planned
-    rescaled = step._replace(length=step.length / factor, planned=planned)
-    direction, h = rule.update(factor * h, rescaled)
+    direction, h = rule.update(factor * h, step._replace(length=step.length / factor))
     return direction, (h, jnp.bool_(False))
 
   return Direction(init, update, newton_like=True)
@@ -133,7 +131,7 @@ def modified_gradient(rule: Direction) -> Direction:
     return direction, (memory, jnp.ones_like(scale))
 
   def update(old: Memory, step: Step) -> tuple[jax.Array, Memory]:
-    plain, memory = rule.update(old[0], step._replace(planned=None))
+    plain, memory = rule.update(old[0], step)
     b = step.s @ step.y
     modified = plain + (step.s @ step.grad) / b * step.s  # -H (g + epsilon y), since H y = s.
     # It vanishes when g is parallel to y, as it always is in one dimension.

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from jaxopt2.line_searches import LineSearch, strong_wolfe
 from jaxopt2.methods.base import Method, Scalar, check_range, factory, like
-from jaxopt2.methods.descent import Step, descent
+from jaxopt2.methods.descent import Step, descent, uses_plan
 from jaxopt2.methods.quasi_newton import InitialScale, dense, family_step
 from jaxopt2.symmetric import Symmetric
 
@@ -53,6 +53,7 @@ def ssbroyden(
   """
   check_range("theta", theta, 0, 1, closed="[]")
 
+  @uses_plan
   def update(h: Symmetric, step: Step) -> tuple[jax.Array, Symmetric]:
     return family_step(h, step, lambda a, b, c: al_baali(a, b, c, step.s.size, theta))
 

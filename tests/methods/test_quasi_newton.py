@@ -10,6 +10,7 @@ from jax import lax
 import jaxopt2 as jo
 from jaxopt2.methods import quasi_newton as qn
 from jaxopt2.methods.davidon import Factored, factored_directions
+from jaxopt2.methods.descent import uses_plan
 from jaxopt2.methods.secant import GREENSTADT, PEARSON, projected_directions, symmetric_update
 from jaxopt2.methods.self_scaling import SWITCHES, oren_member
 from jaxopt2.symmetric import Symmetric
@@ -88,6 +89,20 @@ def test_one_product_gives_the_direction_and_the_matrix_that_two_would(cases, up
     chex.assert_trees_all_close((direction, new.entries), expected, rtol=1e-7, atol=1e-9)
 
 
+def test_only_an_unwrapped_rule_is_told_its_plan():
+  """A wrapper that damps y, say, would otherwise get the update for the true y."""
+  rule, plans = qn.family(DEFINITE["bfgs"]), []
+
+  def wrapper(memory, step):
+    plans.append(step.planned)
+    return rule.update(memory, step)
+
+  for update in wrapper, uses_plan(lambda *arguments: wrapper(*arguments)):
+    method = jo.descent(rule._replace(update=update), jo.strong_wolfe())
+    jax.eval_shape(lambda m=method: jo.minimise(jnp.var, jnp.arange(3.0), method=m))
+  assert plans[0] is None and plans[-1].shape == (3,)
+
+
 def test_eq_12_gives_the_textbook_formulas(cases, updated):
   def textbook(h, step):
     s, y, hy, outer = step.s, step.y, h @ step.y, jnp.outer
@@ -138,7 +153,6 @@ def follow(rule, hessian, steps, lengths=None):
     if length is None:
       length = -(grad @ direction) / (direction @ hessian @ direction)
     step = step_along(direction, length, grad, length * hessian @ direction)
-    step = step._replace(planned=direction)
     return (step.grad, *rule.update(memory, step)), step
 
   grad = hessian.sum(1)
@@ -197,7 +211,7 @@ def test_shanno_phua_scales_h_once(name):
   factor = 0.05 if name == "first_step" else first.s @ first.y / (first.y @ first.y)
   expected = factor * np.eye(N)
   for step in first._replace(length=first.length / factor), *later:
-    expected = jax.jit(UPDATES["davidon"])(expected, step._replace(planned=None))
+    expected = jax.jit(UPDATES["davidon"])(expected, step)
   np.testing.assert_allclose(h.dense(), expected, atol=1e-12)
 
 
