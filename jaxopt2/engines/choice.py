@@ -103,6 +103,9 @@ def _has_large_matrices(program: Program) -> bool:
   ]
   if factored := [shape[-1] for shape in shapes("cholesky") if shape[-1] > 150]:
     return max(factored) ** 3 > program.work / 15  # With many residuals, blocks of them win.
+  # With few samples most of the time goes to the method's own vectors, where a kernel is faster.
+  if program.work < 72 * sum(value.size for value in program.state):
+    return False
   return any(len(s) == 3 and s[0] >= 8 and s[1] * s[2] >= 2**16 for s in shapes("reduce"))
 
 

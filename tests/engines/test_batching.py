@@ -123,7 +123,8 @@ def test_auto_leaves_to_xla_what_it_does_better():
     return jo.explain(lambda x, *data: solve(fun, x, args=data), params, *data)[0].reason
 
   layer = lambda w, x: jnp.sum(jnp.tanh(x @ w))
-  assert "matrix kernels" in reason(jo.minimise, layer, (256, 256), (16, 256))
+  assert "matrix kernels" in reason(jo.minimise, layer, (256, 256), (512, 256))
+  assert "matrix kernels" not in reason(jo.minimise, layer, (256, 256), (16, 256))
   assert "matrix kernels" in reason(jo.least_squares, lambda x: jnp.sin(x[:9]), (200,))
   assert "arrays" in reason(jo.minimise, lambda x, *data: sum(data, x**2), *[()] * 300)
 
