@@ -1,4 +1,4 @@
-"""Objectives as users write them. No method's defaults were chosen on these.
+"""Objectives as users write them. Methods' defaults are checked on these, not chosen on them.
 
 Where data are simulated, the target is the loss at the parameters that made them.
 """
