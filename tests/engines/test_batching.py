@@ -117,7 +117,9 @@ def test_a_working_set_that_is_too_large():
 
 
 @pytest.mark.skipif(ON_GPU, reason="These limits are the CPU's.")
-def test_auto_leaves_to_xla_what_it_does_better():
+def test_auto_leaves_to_xla_what_it_does_better(monkeypatch):
+  monkeypatch.setenv("JAXOPT2_THREADS", "1")
+
   def reason(solve, fun, *shapes):
     params, *data = (jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes)
     return jo.explain(lambda x, *data: solve(fun, x, args=data), params, *data)[0].reason
