@@ -81,13 +81,13 @@ def drive(
 
   def init() -> tuple[_Run, _Records]:
     point = zeros_like(jax.eval_shape(examine, start))
-    state = _disposable(zeros_like(jax.eval_shape(method.init, point)))._replace(trial=start)
+    state = jaxopt2_unread(zeros_like(jax.eval_shape(method.init, point)))._replace(trial=start)
     zero, unset = jnp.int32(0), [jnp.zeros_like(point.value)] * len(stopping.Progress._fields)
     progress = stopping.restarted(stopping.Progress(*unset), zero, zero)
     history = None if goal.checkpoints is None else jnp.zeros(goal.checkpoints.shape, start.dtype)
     reached_at = None if goal.milestones is None else jnp.zeros(goal.milestones.shape, jnp.int32)
-    survey = verdict.new_survey(point.value)
-    run = _Run(state, bare(point), progress, survey, jnp.int32(_START), zero, zero, zero)
+    spare, survey = jaxopt2_unread((bare(point), verdict.new_survey(point.value)))
+    run = _Run(state, spare, progress, survey, jnp.int32(_START), zero, zero, zero)
     return run, _Records(history, zero, reached_at)
 
   def accept(run: _Run, starting: jax.Array) -> _Run:

@@ -154,20 +154,21 @@ def descent(
     if reset_growth is not None:
       usable &= radius < like(reset_growth, slope) * line.reset_radius
 
-    def afresh(line: Line) -> Line:
+    def as_before(turned: Line) -> jax.Array:
+      """The step that repeats the last one's first-order gain, but at most ten times as far."""
+      farthest = 10 * norm(s) / norm(turned.direction)
+      return jnp.minimum(kept.step * (line.slope / turned.slope), farthest)
+
+    def afresh(onward: tuple[Line, jax.Array]) -> tuple[Line, jax.Array]:
       direction, memory = reset(new, radius)
-      fresh = line._replace(age=jnp.int32(0), reset_radius=radius)
-      return fresh._replace(direction=direction, rule=memory, slope=new.grad @ direction)
+      fresh = onward[0]._replace(age=jnp.int32(0), reset_radius=radius)
+      fresh = fresh._replace(direction=direction, rule=memory, slope=new.grad @ direction)
+      return fresh, as_before(fresh)
 
     onward = line._replace(direction=direction, rule=memory, slope=slope, age=age)
-    turned = when(~usable, afresh, onward)
-    # Expect the last step's first-order gain again, but go at most ten times as far.
-    suggested = jnp.minimum(
-      kept.step * (line.slope / turned.slope), 10 * norm(s) / norm(turned.direction)
-    )
-    if rule.newton_like:
-      expected = (rule.optimism if thrifty else _OPTIMISM) * jnp.abs(kept.value / slope)
-      suggested = jnp.where(usable, jnp.minimum(1, expected), suggested)
+    expected = (rule.optimism if thrifty else _OPTIMISM) * jnp.abs(kept.value / slope)
+    suggested = jnp.minimum(1, expected) if rule.newton_like else as_before(onward)
+    turned, suggested = when(~usable, afresh, (onward, suggested))
     stretch = jnp.where(kept.step >= line.longest, _STRETCH * line.stretch, 1)
     return aim(turned._replace(stretch=stretch, last_rise=kept.value), suggested, radius)
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from jaxopt2.engines.fused import elementwise
 from jaxopt2.engines.fused.graph import Op, Region, Value
 from jaxopt2.engines.fused.index import Index, Indices, last_axis
-from jaxopt2.engines.fused.ir import BOOL, Num, Pointer, Variable
+from jaxopt2.engines.fused.ir import BOOL, Num, Pointer, Total, Variable
 from jaxopt2.engines.fused.layout import Layout, Reduction, Shape
 from jaxopt2.engines.fused.memory import Buffer
 from jaxopt2.engines.fused.packing import write_function
@@ -129,7 +129,8 @@ class Emitter:
 
   def copy(self, value: Value, place: Place, offset: Indices | None = None) -> None:
     if isinstance(place, Variable):
-      place.set(self.element(value, _origin(value)), self.mask(place))
+      if not value.is_unset or self.mask(place) is None:
+        place.set(self.element(value, _origin(value)), self.mask(place))
     elif self.homes.get(value) is not place and not value.is_unset:
       axis = last_axis(value.shape)
       wide = axis == last_axis(place.shape) and self.schedule.is_contiguous(value, axis)
@@ -165,7 +166,8 @@ class Emitter:
     with self.code.pinned():
       for frame.position, op in enumerate(region.ops):
         if op.outputs[0] not in self.schedule.lazy:
-          {"cond": self._cond, "while": self._while}.get(op.name, self._operation)(op, frame)
+          rules = {"cond": self._cond, "while": self._while, "joined": self._joined}
+          rules.get(op.name, self._operation)(op, frame)
           self._release(frame, frame.position)
       self._deliver(region.results, places)
     self._release(frame, len(region.ops))
@@ -201,7 +203,7 @@ class Emitter:
     out = op.outputs[i]
     varying = out in self.schedule.varying
     candidates = [frame.hints.get(out), *map(self.homes.get, self._sources(op, i))]
-    if op.name in elementwise.ELEMENTWISE:
+    if op.name in elementwise.ELEMENTWISE or op.name == "joined":
       candidates += [b for b in frame.temporaries if frame.contents[b] in overwritable]
     for buffer in candidates:
       if not isinstance(buffer, Buffer) or buffer not in frame.contents:
@@ -272,6 +274,30 @@ class Emitter:
       for at in self.each(out.shape, self.schedule.op_cost(op) + 1, wide=wide):
         self.store(buffer, at, self._compute(op, at))
     self._filled(out, buffer)
+
+  def _joined(self, op: Op, frame: _Frame) -> None:
+    shape, pairs = op.inputs[0].shape, list(zip(op.inputs, op.outputs, strict=True))
+    overwritable = {value for value, aligned in self.schedule.op_reads(op).items() if aligned}
+    stored = [i for i, out in enumerate(op.outputs) if out.size > 1]
+    buffers = {op.outputs[i]: self._choose_buffer(op, i, frame, overwritable)[0] for i in stored}
+    sums = [out for out in op.outputs if out not in buffers]
+    zero = lambda out: self.code.constant(0, out.dtype)
+    start = lambda out: zero(out).spread() if out in self.schedule.varying else zero(out)
+    cost = self.schedule.op_cost(op)
+    ways = [{out: Total(start(out)) for out in sums} for _ in range(2 if len(sums) <= 3 else 1)]
+    wide = self.schedule.reads_contiguously(op, last_axis(shape))
+    for number, at in enumerate(self.each(shape, cost // 2, wide=wide)):
+      has_lanes = any(term.num.varying for index in at for term in index.terms)
+      for out, value in [(out, self.element(x, at)) for x, out in pairs]:  # All reads come first.
+        if out in buffers:
+          self.store(buffers[out], at, value)
+        else:
+          ways[number % len(ways)][out].add(value.spread() if has_lanes else value)
+    for out in sums:
+      first, *others = (way[out].get() for way in ways)
+      self.homes[out] = sum(others, first)
+    for out, buffer in buffers.items():
+      self._filled(out, buffer)
 
   def _filled(self, value: Value, buffer: Buffer) -> None:
     self.layout.written(buffer)

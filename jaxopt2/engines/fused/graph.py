@@ -222,9 +222,10 @@ def prune(region: Region, needed: set[Value] | None = None) -> set[Value]:
     used = [value in needed for value in op.outputs]
     if not any(used):
       continue
-    if op.name == "cond":
+    if op.name in ("cond", "joined"):
       only = lambda values, used=used: [v for v, keep in zip(values, used, strict=True) if keep]
       op.outputs = only(op.outputs)
+      op.inputs = only(op.inputs) if op.name == "joined" else op.inputs
       for branch in op.regions:
         branch.results = only(branch.results)
     for inner in op.regions:

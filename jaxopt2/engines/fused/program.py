@@ -10,6 +10,7 @@ import numpy as np
 from jaxopt2.engines.fused.elementwise import ELEMENTWISE, STAGED
 from jaxopt2.engines.fused.graph import Builder, Op, Region, Unsupported, Value, prune, value_like
 from jaxopt2.engines.fused.invariants import hoist
+from jaxopt2.engines.fused.joining import join
 from jaxopt2.engines.fused.rewrites import REWRITES
 from jaxopt2.engines.fused.schedule import Schedule
 from jaxopt2.engines.fused.stages import split
@@ -108,6 +109,7 @@ def read_loop(loop: Loop, platform: str, block_elements: int, vector: int = 1) -
     tile(graph, region, block_elements, vector)
   if platform == "cpu":
     split(regions[1], STAGED)
+    join(regions[1])
   constants = [v for v in graph.constants if v in used and v.size > _LARGEST_EMBEDDED_CONSTANT]
   return Program(operands, constants, state, prepared, prepare, *regions)
 

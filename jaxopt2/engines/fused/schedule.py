@@ -60,7 +60,7 @@ class Schedule:
         depths[value] = max(depths.get(value, 0), depth)
         if _reads_again(op, position) or _AGAIN in wanted:
           readers[value].add(_AGAIN)
-        elif op.name in ELEMENTWISE:
+        elif op.name in ELEMENTWISE or op.name == "joined":
           readers[value] |= wanted
         else:
           readers[value] |= {(reader, op, position) for reader in wanted}
@@ -87,6 +87,8 @@ class Schedule:
               self.varying.update([carried, out])
           self.spread_varying(test)
           self.spread_varying(body)
+      elif op.name == "joined":
+        self.varying.update(y for x, y in zip(op.inputs, op.outputs, strict=True) if varies([x]))
       elif varies(op.inputs):
         self.varying.update(op.outputs)
 
@@ -112,6 +114,7 @@ class Schedule:
           or (op.name in UPDATES and position == 0)
           or (op.name == "reduce" and position == 1)
         )
+        in_step |= op.name == "joined"
         for source, aligned in self.reads(value).items():
           found[source] = found.get(source, True) and aligned and in_step
       for region in op.regions:
@@ -138,7 +141,7 @@ class Schedule:
     return self.reads_contiguously(value.op, axis)
 
   def reads_contiguously(self, op: Op, axis: int | None) -> bool:
-    if axis is None or op.name in ELEMENTWISE or not op.inputs:
+    if axis is None or op.name in ELEMENTWISE or op.name == "joined" or not op.inputs:
       return all(self.is_contiguous(x, axis) for x in op.inputs)
     x, shape = op.inputs[0], op.outputs[0].shape
     if op.name == "spread":
@@ -161,6 +164,8 @@ class Schedule:
     return self._costs[value]
 
   def op_cost(self, op: Op) -> int:
+    if op.name == "joined":  # Its inputs share most of their work.
+      return 2 * len(op.inputs) + len(self.op_reads(op))
     own = _COSTS.get(op.name, 1)
     return min(own + sum(map(self.cost, set(op.inputs))), 10_000)
 
@@ -171,7 +176,8 @@ class Schedule:
     if op.name == "reduce":
       x = op.inputs[0]
       return any(n >= _VECTOR and self.is_contiguous(x, axis) for axis, n in enumerate(x.shape))
-    shape, axis = op.outputs[0].shape, last_axis(op.outputs[0].shape)
+    shape = (op.inputs if op.name == "joined" else op.outputs)[0].shape
+    axis = last_axis(shape)
     return axis is not None and shape[axis] >= _VECTOR and self.reads_contiguously(op, axis)
 
   def work(self, region: Region, scalar: bool = False) -> int:
@@ -185,7 +191,7 @@ class Schedule:
         trips = op.params.get("trips") or 1
         total += trips * sum(self.work(inner, scalar) for inner in op.regions)
       elif op.outputs[0] not in self.lazy and not (scalar and self.has_vectors(op)):
-        size = op.inputs[0].size if op.name == "reduce" else op.outputs[0].size
+        size = op.inputs[0].size if op.name in ("reduce", "joined") else op.outputs[0].size
         if op.name.startswith("symmetric"):
           size = max(size, op.inputs[0].size) // 2
         elif op.name in UPDATES:
