@@ -99,13 +99,18 @@ def _power_of_2(r: Num, half_power: Num) -> Num:
   return (r * odd / (-r).fma(odd, even)).fma(4, 2) * half_power
 
 
-@stage(2)
-def _split_exp(x: Num) -> tuple[Num, Num]:
-  least = np.finfo(x.dtype).minexp * math.log(2)
-  x = _clip(x, least, _log_of_largest(x) + 0.1)
+def _split_power(x: Num) -> tuple[Num, Num]:
+  """`(r, 2^(k - 1))` where exp(x) = 2^(r + k)."""
+  x = (x < (least := np.finfo(x.dtype).minexp * math.log(2))).select(least, x)
   high, low = series.pieces(1 / series.log_2(), x.dtype, 2)
   r, half_power = _split_binary(x, high, shift=-1)
   return x.fma(low, r), half_power
+
+
+@stage(2)
+def _split_exp(x: Num) -> tuple[Num, Num]:
+  most = _log_of_largest(x) + 0.1
+  return _split_power((x > most).select(most, x))
 
 
 def exp(x: Num) -> Num:
@@ -273,6 +278,30 @@ def _split_log1p(x: Num) -> tuple[Num, Num, Num]:
 
 def log1p(x: Num) -> Num:
   return _logarithm(*_split_log1p(x))
+
+
+@stage(2)
+def _split_decay(x: Num) -> tuple[Num, Num]:
+  return _split_power(-abs(x))
+
+
+@stage()
+def _softplus_ratio(r: Num, half_power: Num) -> Num:
+  """e / (2 + e), where e is the exponential."""
+  even, odd = _even_and_odd(r)
+  above = half_power * r.fma(odd, even)
+  return divide(above, above + (-r).fma(odd, even))
+
+
+@stage()
+def _twice_atanh(s: Num) -> Num:
+  """For s up to 1/3."""
+  return s * (s * s).fma(polynomial(s * s, series.economised(_atanh_series, 0, 0.112, s.dtype)), 2)
+
+
+def softplus_tail(x: Num) -> Num:
+  """log1p(exp(-|x|)). The logarithm needs no splitting, and shares the exponential's division."""
+  return _twice_atanh(_softplus_ratio(*_split_decay(x)))
 
 
 @subroutine()

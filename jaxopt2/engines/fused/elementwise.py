@@ -123,6 +123,7 @@ FUNCTIONS: dict[str, Callable[..., Num]] = {
   "log2": elementary.log2,
   "log1p": elementary.log1p,
   "logistic": elementary.logistic,
+  "softplus_tail": elementary.softplus_tail,
   "pow": lambda x, y: elementary.power(x, y.astype(x.dtype)),
   "cbrt": elementary.cbrt,
   "rem": _remainder,
@@ -146,7 +147,8 @@ FUNCTIONS: dict[str, Callable[..., Num]] = {
 }
 
 STAGED = {
-  name: FUNCTIONS[name] for name in "exp log log1p logistic tanh sin cos lgamma digamma".split()
+  name: FUNCTIONS[name]
+  for name in "exp log log1p logistic softplus_tail tanh sin cos lgamma digamma".split()
 }
 
 # These also read the operation's parameters or result type.

@@ -12,6 +12,8 @@ import jax
 import numpy as np
 from jax.extend import core
 
+_RECENT = 64
+
 
 class Unsupported(ValueError):
   """The fused engine cannot run this program. The message says why."""
@@ -99,6 +101,10 @@ class Builder:
       op = Op(name, list(inputs), params)
       (self._known[key],) = self._append(op, [Value(tuple(map(int, shape)), dtype)])
     return self._known[key]
+
+  def results_of(self, name: str) -> Iterator[Value]:
+    """Of the latest few operations in this region, those of that name."""
+    return (op.outputs[0] for op in self._ops[-_RECENT:] if op.name == name)
 
   def _append(self, op: Op, outputs: list[Value]) -> list[Value]:
     op.outputs = outputs

@@ -20,6 +20,7 @@ from jaxopt2.engines.fused.writers import WRITERS
 from jaxopt2.engines.loop import Batch, Loop, Part
 
 _OWN_OPERATIONS = {
+  "softplus_tail",
   "spread",
   "stage",
   "times_complement",

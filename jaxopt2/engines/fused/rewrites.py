@@ -13,6 +13,7 @@ from jax.extend import core
 from jaxopt2.engines.fused import windows
 from jaxopt2.engines.fused.expansions import EXPANSIONS
 from jaxopt2.engines.fused.graph import Builder, Unsupported, Value
+from jaxopt2.engines.fused.idioms import IDIOMS
 from jaxopt2.engines.fused.ir import BOOL, I32
 
 Values = list[Value]
@@ -126,14 +127,10 @@ def _dot(graph: Builder, inputs: Values, types: Values, params: Params) -> Value
   return [graph.reduce(graph.op(times, factors, shape, out.dtype), plus, range(rank, len(shape)))]
 
 
-def _multiply(graph: Builder, inputs: Values, types: Values, params: Params) -> Values:
+def _idiomatic(name: str, graph: Builder, inputs: Values, types: Values, params: Params) -> Values:
   (out,) = types
-  x, y = (graph.convert(factor, out.dtype) for factor in inputs)
-  if x.op and x.op.name == "logistic" and y.op and y.op.name == "sub" and y.op.inputs[1] is x:
-    one = y.op.inputs[0]
-    if one.shape == () and one.constant == 1:  # The sigmoid's derivative.
-      return [graph.op("times_complement", [x], out.shape, out.dtype)]
-  return [graph.op("mul", [x, y], out.shape, out.dtype)]
+  inputs = [graph.convert(x, out.dtype) for x in inputs]  # A product may widen its factors.
+  return [IDIOMS[name](graph, *inputs) or graph.op(name, inputs, out.shape, out.dtype)]
 
 
 def _reduction(combine: str) -> Rewrite:
@@ -247,7 +244,7 @@ REWRITES: dict[str, Rewrite] = {
   "empty": _zeros,
   "empty2": _zeros,
   "convert_element_type": lambda graph, x, out, _: [graph.convert(x[0], out[0].dtype)],
-  "mul": _multiply,
+  **{name: functools.partial(_idiomatic, name) for name in IDIOMS},
   "reshape": _reordering_reshape,
   "squeeze": _reshape,
   "broadcast_in_dim": lambda graph, x, out, params: [

@@ -1,0 +1,69 @@
+"""Shorter forms of formulas that JAX's own activations and losses are written with.
+
+Each rule takes an operation's inputs, and gives its result or None if they are not of its form.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+from jaxopt2.engines.fused.graph import Builder, Value
+
+
+def _inputs(value: Value | None, *names: str) -> list[Value]:
+  """Follows first inputs back through these operations, to the last one's inputs; else empty."""
+  inputs: list[Value] = []
+  for name in names:
+    if value is None or value.op is None or value.op.name != name:
+      return []
+    inputs = value.op.inputs
+    value = inputs[0]
+  return inputs
+
+
+def _is_number(value: Value, number: float) -> bool:
+  value = (_inputs(value, "spread") or _inputs(value, "reshape") or [value])[0]
+  return value.shape == () and value.constant == number
+
+
+def _sigmoid_slope(graph: Builder, x: Value, y: Value) -> Value | None:
+  """s (1 - s)"""
+  match _inputs(y, "sub"):
+    case [one, other] if other is x and _inputs(x, "logistic") and _is_number(one, 1):
+      return graph.op("times_complement", [x], x.shape, x.dtype)
+  return None
+
+
+def _softplus_tail(graph: Builder, x: Value) -> Value | None:
+  """log1p(exp(-|t|)), as in softplus, log_sigmoid and logaddexp."""
+  inputs = _inputs(x, "exp", "neg", "abs")
+  return graph.op("softplus_tail", inputs, x.shape, x.dtype) if inputs else None
+
+
+def _shifted_again(graph: Builder, difference: Value) -> Value | None:
+  """exp(x - m), after exp(x - where(isfinite(m), m, 0)): logsumexp and then its derivative."""
+  if not _inputs(difference, "sub"):
+    return None
+  x, shift = _inputs(difference, "sub")
+  bare = lambda value: (_inputs(value, "reshape") or [value])[0]
+  for earlier in graph.results_of("exp"):
+    match _inputs(earlier, "exp", "sub"):
+      case [other, guarded] if other is x and guarded.shape == shift.shape:
+        choice = _inputs(bare(guarded), "select_n")
+        if len(choice) == 3 and choice[2] is bare(shift):
+          if _inputs(choice[0], "is_finite") == [choice[2]]:
+            return graph.trace(_unless_infinite, [earlier, difference, shift])[0]
+  return None
+
+
+def _unless_infinite(power: jax.Array, difference: jax.Array, shift: jax.Array) -> jax.Array:
+  """With an infinite shift the difference is infinite or NaN, so its exponential is known."""
+  return jnp.where(jnp.isfinite(shift), power, jnp.where(difference < 0, 0, difference))
+
+
+IDIOMS: dict[str, Callable[..., Value | None]] = {
+  "mul": _sigmoid_slope,
+  "log1p": _softplus_tail,
+  "exp": _shifted_again,
+}
