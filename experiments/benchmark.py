@@ -84,21 +84,34 @@ def _table(rows: dict[str, list[Timing]]) -> str:
   table = markdown_table(["work", "ratio", "ours", *columns, "best other", *columns], lines)
   if len(ratios) > 1 and all(ratio > 0 for ratio in ratios):
     table += f"\n\nGeometric mean of the ratios: {statistics.geometric_mean(ratios):.3g}"
-  return "\n\n".join([table, *_arithmetic_table(rows)])
+  return "\n\n".join([table, *_limits_table(rows)])
 
 
-def _arithmetic_table(rows: dict[str, list[Timing]]) -> list[str]:
-  """Two ceilings on the ratio: with all arithmetic at the core's peak, and with a free method."""
+def _limits_table(rows: dict[str, list[Timing]]) -> list[str]:
+  """Ceilings on the ratio. docs/performance.md defines them."""
   lines = []
   for case, timings in rows.items():
-    if len(timings) > 1 and (ours := timings[0]).operations and ours.peak and ours.objective_share:
-      rate, peer = ours.operations_per_second or 0, max(t.solved_per_second for t in timings[1:])
-      ratio = ours.solved_per_second / (peer or float("nan"))
-      speeds = f"{1e9 * ours.operations / rate:,.0f}", f"{rate / 1e9:.1f}", f"{ours.peak / 1e9:.1f}"
-      ceilings = (f"{ratio / share:.3g}" for share in (rate / ours.peak, ours.objective_share))
-      lines.append([case, f"{ours.operations:,.0f}", *speeds, f"{rate / ours.peak:.0%}", *ceilings])
-  header = ["work", "operations an evaluation", "ns", "GFLOP/s", "peak", "share"]
-  header += ["ratio at peak", "ratio with a free method"]
+    if len(timings) > 1 and (ours := timings[0]).operations and ours.peak:
+      peer = max(t.solved_per_second for t in timings[1:]) or float("nan")
+      rate = ours.operations / ours.seconds_per_evaluation
+      shares = [rate / ours.peak, *ours.stripped_shares]
+      speeds = f"{1e9 * ours.seconds_per_evaluation:,.0f}", f"{rate / 1e9:.1f}"
+      ratios = [ours.solved_per_second / peer / share for share in shares]
+      ratios += [] if ours.bare_solved_per_second is None else [ours.bare_solved_per_second / peer]
+      lines.append(
+        [case, f"{ours.operations:,.0f}", *speeds, f"{ours.peak / 1e9:.1f}"]
+        + [f"{share:.0%}" for share in shares[:2]]
+        + [f"{ratio:.3g}" for ratio in ratios]
+        + ["-"] * (4 - len(ratios))
+      )
+  header = ["work", "operations an evaluation", "ns", "GFLOP/s", "peak", "share of peak"]
+  header += [
+    "objective's share",
+    "ceiling: peak",
+    "objective",
+    "bare BFGS",
+    "bare BFGS's own ratio",
+  ]
   return [markdown_table(header, lines)] if lines else []
 
 

@@ -9,14 +9,12 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import lax
-from jax.flatten_util import ravel_pytree
 
 import jaxopt2 as jo
-from experiments.benchmarks import held_out, peers, workloads
+from experiments.benchmarks import held_out, peers, stripped, workloads
 from experiments.benchmarks.timing import Contender
-from jaxopt2.engines import run
+from jaxopt2.methods.default import LARGEST_DENSE
 from jaxopt2.problems import sincos, tan, xor
-from jaxopt2.trees import zeros_like
 
 BUDGET = 2_000
 TRIALS = 10_000
@@ -43,19 +41,6 @@ def _ours(problem: jo.Problem, **options: Any) -> Callable[[Any], Any]:
     return result.success, result.evaluations
 
   return trial
-
-
-def _bare(problem: jo.Problem, start: Any) -> tuple[jax.Array, jax.Array]:
-  """Independent evaluations near `start`, with no method around them."""
-
-  def step(carry: Any) -> Any:
-    count, totals = carry
-    near = jax.tree.map(lambda x: x + jnp.asarray(count, x.dtype) / 1024, start)
-    return count + 1, jax.tree.map(jnp.add, totals, jax.value_and_grad(problem.loss)(near))
-
-  init = lambda: (jnp.int32(0), zeros_like(jax.eval_shape(jax.value_and_grad(problem.loss), start)))
-  finish = lambda carry: (jnp.isfinite(ravel_pytree(carry[1])[0].sum()), carry[0])
-  return run(init, step, lambda carry: carry[0] == 64, finish)
 
 
 def _batch(trial: Callable[[Any], Any], starts: Any, chunk: int | None = None) -> Contender:
@@ -86,9 +71,10 @@ def restarts(make: MakeProblem, trials: int = TRIALS, method: str | None = None)
   starts = _starts(problem, trials)
   ours = functools.partial(_ours, problem, method=method and jo.METHODS[method]())
   one_lane = jax.vmap(ours(engine="fused:1")) if jax.default_backend() == "cpu" else None
-  yield _batch(ours(), starts)._replace(
-    one_lane=one_lane, bare=jax.vmap(functools.partial(_bare, problem))
-  )
+  less = [functools.partial(stripped.objective_alone, problem)]
+  if method == "bfgs" or (method is None and _size(starts) <= LARGEST_DENSE):
+    less.append(functools.partial(stripped.bare_bfgs, problem, BUDGET))
+  yield _batch(ours(), starts)._replace(one_lane=one_lane, stripped=[*map(jax.vmap, less)])
   for name, solve in peers.minimisers(problem, _size(starts), BUDGET).items():
     yield from _best_forms(name, _judged(solve, problem.target), starts, min(trials // 8, 100))
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -23,7 +23,7 @@ class Contender(NamedTuple):
     chunk: Inputs a call. A slow contender is timed on as many chunks as the time allows.
     call: "batch" jits `run`. "jit" and "eager" call it on one input at a time, without the axis.
     one_lane: `run` on the fused engine's scalar layout, to have its arithmetic counted.
-    bare: Like `run`, but it only evaluates the objective and its gradient.
+    stripped: Like `run`, with less work around each evaluation: none, then a bare BFGS's.
   """
 
   name: str
@@ -32,7 +32,7 @@ class Contender(NamedTuple):
   chunk: int | None = None
   call: str = "batch"
   one_lane: Callable[[Any], tuple[Any, Any]] | None = None
-  bare: Callable[[Any], tuple[Any, Any]] | None = None
+  stripped: Sequence[Callable[[Any], tuple[Any, Any]]] = ()
 
 
 class Timing(NamedTuple):
@@ -42,15 +42,16 @@ class Timing(NamedTuple):
   evaluations: float  # The mean over all trials.
   compile_seconds: float
   memory_bytes: float  # XLA's temporaries and results, the fused engine's workspace included.
+  seconds_per_evaluation: float
   operations: float | None = None  # Floating-point, in an evaluation and the method's work on it.
-  operations_per_second: float | None = None
   peak: float | None = None
-  objective_share: float | None = None  # Of the time.
+  stripped_shares: Sequence[float] = ()  # Each one's time for an evaluation, over ours.
+  bare_solved_per_second: float | None = None
 
 
 def measure(contender: Contender, alone: Callable[[], contextlib.AbstractContextManager]) -> Timing:
   """`alone` holds off other jobs' timings."""
-  name, run, inputs, chunk, call, one_lane, bare = contender
+  name, run, inputs, chunk, call, one_lane, stripped = contender
   count = len(jax.tree.leaves(inputs)[0])
   chunk = min(chunk or count, count) if call == "batch" else 1
   part = lambda i: slice(i, i + chunk) if call == "batch" else i
@@ -87,15 +88,24 @@ def measure(contender: Contender, alone: Callable[[], contextlib.AbstractContext
     [np.reshape(jax.device_get(r), (2, -1)) for _, r in best.values()]
   )
   seconds = sum(seconds for seconds, _ in best.values())
-  figures = success.sum() / seconds, success.mean(), evaluations.mean(), compile_seconds, memory
-  timing = Timing(name, *map(float, figures))
-  if one_lane is None or bare is None:
+  figures: Any = (
+    success.sum() / seconds,
+    success.mean(),
+    evaluations.mean(),
+    compile_seconds,
+    memory,
+  )
+  figures = map(float, (*figures, seconds / evaluations.sum()))
+  timing = Timing(name, *figures)
+  if one_lane is None:
     return timing
   few = jax.tree.map(lambda x: x[: max(count // 50, 1)], inputs)
   operations = arithmetic.operations_per_evaluation(one_lane, few)
   with alone():
     peak = arithmetic.peak_operations_per_second(jax.tree.leaves(inputs)[0].dtype.itemsize)
-  rate = operations * float(evaluations.sum()) / seconds
-  unaided = measure(Contender(name, bare, inputs, max(count // 8, 4)), alone)
-  share = evaluations.sum() / seconds / (unaided.solved_per_second * unaided.evaluations)
-  return Timing(*timing[:6], operations, rate, peak, float(share))
+  less = [measure(Contender(name, f, inputs, max(count // 8, 4)), alone) for f in stripped]
+  shares = [other.seconds_per_evaluation / timing.seconds_per_evaluation for other in less]
+  bare = less[1].solved_per_second if len(less) > 1 else None
+  return timing._replace(
+    operations=operations, peak=peak, stripped_shares=shares, bare_solved_per_second=bare
+  )

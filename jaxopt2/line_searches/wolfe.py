@@ -65,8 +65,9 @@ def strong_wolfe(decrease: Scalar = 1e-4, curvature: Scalar = 0.9) -> LineSearch
 def _next_fraction(a: Sample, b: Sample, straight: jax.Array) -> jax.Array:
   """Of the way from `a` to `b`: the cubic's minimum, or just past where `straight` sides meet."""
   # In these units the slope at `a` is -1, so nothing below depends on the loss's scale.
-  gain, end_slope = (a.value - b.value) / (a.slope * (b.step - a.step)), -b.slope / a.slope
+  unit = -1 / a.slope
+  gain, end_slope = (b.value - a.value) * unit / (b.step - a.step), b.slope * unit
   square, cube = 3 * gain + 2 - end_slope, end_slope - 1 - 2 * gain
-  past_kink = lambda: (end_slope - gain) / (1 + end_slope) * (1 + 0.5 / jnp.maximum(end_slope, 0.5))
+  past_kink = (end_slope - gain) / (1 + end_slope) * (1 + 0.5 / jnp.maximum(end_slope, 0.5))
   cubic = 1 / (square + jnp.sqrt(square**2 + 3 * cube))
-  return jax.lax.cond(straight & (end_slope >= 0), past_kink, lambda: cubic)
+  return jnp.where(straight & (end_slope >= 0), past_kink, cubic)

@@ -71,7 +71,7 @@ def limited_memory(memory_size: int) -> Direction:
     pairs = _remember(pairs, step)
     return _direction(pairs, step.grad), pairs
 
-  return Direction(init, update, newton_like=True, optimism=2)
+  return Direction(init, update, newton_like=True)
 
 
 @factory

@@ -16,7 +16,9 @@ LAYOUTS = ["fused:1", "fused:8", "fused:32", "fused:128"] if ON_GPU else ["fused
 def as_trial(function, engine):
   def trial(*args):
     init = lambda: (zeros_like(jax.eval_shape(function, *args)), jnp.bool_(False))
-    step = lambda state: (function(*args), jnp.bool_(True))
+    # Without the branch, a CPU would take work on the arguments alone out of the step.
+    once = lambda state: jax.lax.cond(state[1], lambda: state[0], lambda: function(*args))
+    step = lambda state: (once(state), jnp.bool_(True))
     return engines.run(init, step, lambda state: state[1], lambda state: state[0], engine)
 
   return trial

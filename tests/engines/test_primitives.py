@@ -118,11 +118,23 @@ def test_elementary_functions(engine, dtype):
       )
 
 
+def softplus_tail(x, library=jnp):
+  return library.log1p(library.exp(-abs(x)))
+
+
+@floats
+def test_the_tail_of_softplus(engine, dtype):
+  x = samples(dtype)
+  exact = softplus_tail(x.astype(np.longdouble), np)
+  assert_rounded(*run_both(softplus_tail, engine, x), exact, "softplus", len(edge_cases(dtype)))
+
+
 @floats
 def test_a_function_of_an_array_is_that_of_each_element(engine, dtype):
   """A CPU runs the first in stages, some of which the functions share."""
   x = np.resize(samples(dtype), (193, 7, 3))
-  apply = lambda x: {name: getattr(lax, name)(-x) for name in STAGED} | {"alone": lax.cos(x)}
+  functions = vars(lax) | {"softplus_tail": softplus_tail}
+  apply = lambda x: {name: functions[name](-x) for name in STAGED} | {"alone": lax.cos(x)}
   whole, each = (jax.jit(jax.vmap(as_trial(apply, engine)))(y) for y in (x, x.ravel()))
   for name in whole:
     assert_identical(np.ravel(whole[name]), np.asarray(each[name]), name)

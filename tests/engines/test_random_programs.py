@@ -78,6 +78,7 @@ def grow(rng, values, depth):
     lambda: wrap(m().sum(rng.choice([0, 1, None]))),
     lambda: wrap(jnp.cumsum(m(), rng.randrange(2))),
     lambda: v().max(),
+    lambda: wrap(v() @ v()),
     lambda: jnp.concatenate([v()[1:], s()[None]]),
     lambda: jnp.pad(v()[:-2], 1),
     lambda: m()[index(s())],

@@ -10,7 +10,7 @@ from jaxopt2 import engines
 from jaxopt2.engines.primitive import plans
 from jaxopt2.symmetric import Symmetric
 from jaxopt2.trees import jaxopt2_unread, when
-from tests.engines.harness import LAYOUTS, ON_GPU, assert_close
+from tests.engines.harness import LAYOUTS, ON_GPU, as_trial, assert_close, run_both
 
 pytestmark = pytest.mark.parametrize("engine", LAYOUTS)
 RNG = np.random.default_rng(0)
@@ -65,10 +65,48 @@ def test_work_on_the_data_alone(in_axes, engine):
   data = [RNG.uniform(1, 2, 400 if axis is None else (len(STEPS), 400)) for axis in in_axes[1:]]
   make = lambda engine: repeated(change, lambda t, y: t[:2], engine)
   compare(make, engine, *data, in_axes=in_axes)
-  program = plans(jax.vmap(make("fused"), in_axes), STEPS, *data, platform="cpu")[0].kernel.program
-  name = lambda op: op.params["function"].__name__ if op.name == "stage" else op.name
-  in_step = set(map(name, program.step.walk()))
+  in_step = dict(step_of(make("fused"), STEPS, *data, in_axes=in_axes)).keys()
   assert "_split_angle" in in_step and not in_step & {"_split_log", "sqrt", "_lgamma"}
+
+
+def step_of(trial, *args, in_axes=0):
+  """The names of a CPU step's operations and stages, with how many results each has."""
+  step = plans(jax.vmap(trial, in_axes), *args, platform="cpu")[0].kernel.program.step
+  name = lambda op: op.params["function"].__name__ if op.name == "stage" else op.name
+  return [(name(op), len(op.outputs)) for op in step.walk()]
+
+
+@pytest.mark.parametrize("shape", [(5,), (23,), (3, 9)])
+def test_loops_that_run_as_one(shape, engine):
+  """The old state is overwritten as it is read, and some results are wanted whole or reversed."""
+  shared = RNG.normal(size=shape)
+
+  def mix(x, y, v):
+    difference, mean, fixed = x - y, (x + y) / 2, shared * shared
+    far = v.ravel()[0]
+    for _ in range(300):  # Single numbers that come later than the loop that will need them.
+      far = far / 2 + 1
+    sums = [jnp.sum(p) for p in (difference**2, fixed * mean, jnp.abs(mean) * far, fixed, x > y)]
+    again = difference / (1 + sums[0]) + jnp.flip(mean) / 4
+    return again + fixed / sums[3], difference * (sums[1] + sums[4]) / (1 + sums[2] ** 2)
+
+  change = lambda xy, count, v: lax.cond(count % 3 == 1, lambda: xy[::-1], lambda: mix(*xy, v))
+  make = lambda engine: repeated(change, lambda v: (v, v * v), engine)
+  compare(make, engine, data := RNG.normal(size=(len(STEPS), *shape)))
+  assert max(n for name, n in step_of(make("fused"), STEPS, data) if name == "joined") >= 4
+
+
+def test_logsumexp_and_its_gradient_share_their_exponentials(engine):
+  x = RNG.normal(0, 30, (9, 4, 3))
+  x[0, 0], x[1, 1, 0], x[2, 2, 1] = -np.inf, np.inf, np.nan
+  x[3, 3, 2], x[4, 0, :2] = -np.inf, np.inf
+
+  def both(x):
+    value, pull = jax.vjp(lambda x: jax.nn.logsumexp(x, axis=1), x)
+    return value, pull(jnp.ones_like(value))
+
+  assert_close(*run_both(both, engine, x))
+  assert step_of(as_trial(both, "fused"), x).count(("_split_exp", 2)) == 1
 
 
 @pytest.mark.skipif(ON_GPU, reason="A GPU's float32 division is approximate, as in XLA.")

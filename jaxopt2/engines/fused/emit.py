@@ -9,10 +9,10 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from jaxopt2.engines.fused import elementwise
+from jaxopt2.engines.fused import elementwise, joining
 from jaxopt2.engines.fused.graph import Op, Region, Value
 from jaxopt2.engines.fused.index import Index, Indices, last_axis
-from jaxopt2.engines.fused.ir import BOOL, Num, Pointer, Total, Variable
+from jaxopt2.engines.fused.ir import BOOL, Num, Pointer, Variable
 from jaxopt2.engines.fused.layout import Layout, Reduction, Shape
 from jaxopt2.engines.fused.memory import Buffer
 from jaxopt2.engines.fused.packing import write_function
@@ -163,10 +163,10 @@ class Emitter:
     held = dict(zip(places, contents, strict=False))
     writable = {place: held.get(place) for place in places if isinstance(place, Buffer)}
     frame = _Frame(self.schedule.last_reads(region), writable, self._hints(region, places))
+    rules = {"cond": self._cond, "while": self._while, "joined": self._joined}
     with self.code.pinned():
       for frame.position, op in enumerate(region.ops):
         if op.outputs[0] not in self.schedule.lazy:
-          rules = {"cond": self._cond, "while": self._while, "joined": self._joined}
           rules.get(op.name, self._operation)(op, frame)
           self._release(frame, frame.position)
       self._deliver(region.results, places)
@@ -251,7 +251,7 @@ class Emitter:
           with self.layout.single_numbers():
             self.homes[out] = self._compute(op, _origin(out))
       return
-    overwritable = {value for value, aligned in self.schedule.op_reads(op).items() if aligned}
+    overwritable = self.schedule.overwritable(op)
     wide = self.schedule.reads_contiguously(op, last_axis(out.shape))
     if op.name == "stage" or (op.name in elementwise.FUNCTIONS and self.layout.pack > 1):
       wanted = [i for i, value in enumerate(op.outputs) if value in frame.last_reads]
@@ -276,26 +276,10 @@ class Emitter:
     self._filled(out, buffer)
 
   def _joined(self, op: Op, frame: _Frame) -> None:
-    shape, pairs = op.inputs[0].shape, list(zip(op.inputs, op.outputs, strict=True))
-    overwritable = {value for value, aligned in self.schedule.op_reads(op).items() if aligned}
+    overwritable = self.schedule.overwritable(op)
     stored = [i for i, out in enumerate(op.outputs) if out.size > 1]
     buffers = {op.outputs[i]: self._choose_buffer(op, i, frame, overwritable)[0] for i in stored}
-    sums = [out for out in op.outputs if out not in buffers]
-    zero = lambda out: self.code.constant(0, out.dtype)
-    start = lambda out: zero(out).spread() if out in self.schedule.varying else zero(out)
-    cost = self.schedule.op_cost(op)
-    ways = [{out: Total(start(out)) for out in sums} for _ in range(2 if len(sums) <= 3 else 1)]
-    wide = self.schedule.reads_contiguously(op, last_axis(shape))
-    for number, at in enumerate(self.each(shape, cost // 2, wide=wide)):
-      has_lanes = any(term.num.varying for index in at for term in index.terms)
-      for out, value in [(out, self.element(x, at)) for x, out in pairs]:  # All reads come first.
-        if out in buffers:
-          self.store(buffers[out], at, value)
-        else:
-          ways[number % len(ways)][out].add(value.spread() if has_lanes else value)
-    for out in sums:
-      first, *others = (way[out].get() for way in ways)
-      self.homes[out] = sum(others, first)
+    self.homes.update(joining.write(self, op, buffers))
     for out, buffer in buffers.items():
       self._filled(out, buffer)
 

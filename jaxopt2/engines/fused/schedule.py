@@ -122,6 +122,9 @@ class Schedule:
       self._op_reads[op] = found
     return self._op_reads[op]
 
+  def overwritable(self, op: Op) -> set[Value]:
+    return {value for value, aligned in self.op_reads(op).items() if aligned}
+
   def last_reads(self, region: Region) -> dict[Value, int]:
     """For each stored array that `region` reads, the position of its last reader."""
     last: dict[Value, int] = {}
