@@ -1,4 +1,4 @@
-"""Shorter forms of formulas that JAX's own activations and losses are written with.
+"""Shorter forms of what JAX's activations, losses and derivatives are written with.
 
 Each rule takes an operation's inputs, and gives its result or None if they are not of its form.
 """
@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxopt2.engines.fused.graph import Builder, Value
+
+_UNROLLED = 4  # Elements, whose places are then known at no cost.
 
 
 def _inputs(value: Value | None, *names: str) -> list[Value]:
@@ -62,7 +64,30 @@ def _unless_infinite(power: jax.Array, difference: jax.Array, shift: jax.Array) 
   return jnp.where(jnp.isfinite(shift), power, jnp.where(difference < 0, 0, difference))
 
 
+def _gradient_of_slices(graph: Builder, x: Value, y: Value) -> Value | None:
+  """x + pad(rows): only those rows change, and no element need ask whether it is among them."""
+  if graph.platform != "cpu" or x.shape != y.shape:
+    return None
+  for total, padded in (x, y), (y, x):
+    if rows := _padded_rows(padded):
+      if _padded_rows(total):
+        total = _gradient_of_slices(graph, graph.full(total, 0), total) or total
+      return graph.op("add_update", [total, rows[0]], x.shape, x.dtype, first=rows[1])
+  return None
+
+
+def _padded_rows(value: Value) -> tuple[Value, int] | None:
+  """The array that `value` has between rows of zeros, and where it begins."""
+  match _inputs(value, "pad"):
+    case [rows, filler] if value.op and value.size > _UNROLLED and _is_number(filler, 0):
+      (before, after, between), *others = value.op.params["padding_config"]
+      if min(before, after) >= 0 and not between and not any(map(any, others)):
+        return rows, before
+  return None
+
+
 IDIOMS: dict[str, Callable[..., Value | None]] = {
+  "add_any": _gradient_of_slices,
   "mul": _sigmoid_slope,
   "log1p": _softplus_tail,
   "exp": _shifted_again,

@@ -20,6 +20,7 @@ from jaxopt2.engines.fused.writers import WRITERS
 from jaxopt2.engines.loop import Batch, Loop, Part
 
 _OWN_OPERATIONS = {
+  "add_update",
   "softplus_tail",
   "spread",
   "stage",
@@ -33,6 +34,7 @@ _OPERATIONS = {*ELEMENTWISE, *VIEWS, *WRITERS, "cond", "while"}
 SUPPORTED_PRIMITIVES = frozenset({*_OPERATIONS, *REWRITES} - _OWN_OPERATIONS)
 _DTYPES = set(map(np.dtype, "bool i1 i2 i4 i8 u1 u2 u4 u8 f4 f8".split()))
 _LARGEST_EMBEDDED_CONSTANT = 64
+_NARROW = 200
 _MOST_OPERATIONS = 20_000  # LLVM would take minutes over more.
 
 
@@ -74,6 +76,14 @@ class Program:
   def scalar_work(self) -> int:
     """The part of `work` that is not along contiguous axes."""
     return Schedule([self.step]).work(self.step, scalar=True)
+
+  @functools.cached_property
+  def chained_work(self) -> int:
+    """The part of `work` in loops so narrow that each pass mostly waits for the one before."""
+    schedule = Schedule([self.step])
+    loops = [op for op in self.step.ops if op.name == "while"]
+    passes = [(op.params["trips"] or 1, schedule.work(op.regions[1])) for op in loops]
+    return sum(trips * work for trips, work in passes if work < _NARROW)
 
   def arguments(self, batch: Batch, operands: Sequence[jax.Array]) -> list[jax.Array | np.ndarray]:
     return [*batch.flatten(operands), *(np.asarray(value.constant) for value in self.constants)]

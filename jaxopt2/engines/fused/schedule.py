@@ -175,7 +175,7 @@ class Schedule:
   def has_vectors(self, op: Op) -> bool:
     """Whether a layout for one trial could run `op` on vectors of neighbouring elements."""
     if op.name in WRITERS:
-      return op.name.startswith(("symmetric", "dynamic_update", "concatenate"))
+      return op.name.startswith(("symmetric", "dynamic_update", "add_update", "concatenate"))
     if op.name == "reduce":
       x = op.inputs[0]
       return any(n >= _VECTOR and self.is_contiguous(x, axis) for axis, n in enumerate(x.shape))

@@ -40,6 +40,8 @@ def _input_axes(op: Op, axis: int) -> Axes | None:
   shape, x = op.outputs[0].shape, op.inputs[0] if op.inputs else None
   if op.name in ELEMENTWISE or (op.name == "concatenate" and op.params["dimension"] != axis):
     return [axis if v.shape and v.shape[axis] == shape[axis] else None for v in op.inputs]
+  if op.name == "add_update" and axis > 0:
+    return [axis, axis]
   if x is None:
     return None
   if op.name == "reduce":

@@ -10,7 +10,7 @@ from jaxopt2.engines.fused import triangles
 from jaxopt2.engines.fused.elementary import divide, sqrt
 from jaxopt2.engines.fused.elementwise import ARITHMETIC, identity
 from jaxopt2.engines.fused.graph import Op
-from jaxopt2.engines.fused.index import Index, Indices
+from jaxopt2.engines.fused.index import Index, Indices, last_axis
 from jaxopt2.engines.fused.ir import Num, Total
 from jaxopt2.engines.fused.memory import Buffer
 from jaxopt2.engines.fused.views import clamp, locate, window_start
@@ -35,6 +35,16 @@ def _concatenate(emit: "Emitter", op: Op, out: Buffer) -> None:
 def _update_slice(emit: "Emitter", op: Op, out: Buffer) -> None:
   emit.copy(op.inputs[0], out)
   emit.copy(op.inputs[1], out, window_start(emit, op, 2, op.inputs[1].shape))
+
+
+def _add_rows(emit: "Emitter", op: Op, out: Buffer) -> None:
+  total, rows = op.inputs
+  emit.copy(total, out)
+  axis = last_axis(rows.shape)
+  wide = axis == last_axis(out.shape) and emit.schedule.is_contiguous(rows, axis)
+  for at in emit.each(rows.shape, emit.schedule.cost(rows) + 2, wide=wide):
+    position = (at[0] + op.params["first"], *at[1:])
+    emit.store(out, position, out.load(position) + emit.element(rows, at))
 
 
 def _scatter(combine: str | None, emit: "Emitter", op: Op, out: Buffer) -> None:
@@ -131,6 +141,7 @@ def _solve_triangle(emit: "Emitter", op: Op, out: Buffer) -> None:
 WRITERS: dict[str, Callable[["Emitter", Op, Buffer], None]] = {
   "concatenate": _concatenate,
   "dynamic_update_slice": _update_slice,
+  "add_update": _add_rows,
   "scatter": functools.partial(_scatter, None),
   **{
     f"scatter-{name}": functools.partial(_scatter, name) for name in "add sub mul min max".split()
