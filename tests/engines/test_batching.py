@@ -155,6 +155,15 @@ def test_auto_fuses_the_papers_problems():
     assert jo.explain(jax.vmap(restart(make(), jo.bfgs())), KEYS)[0].engine == "fused"
 
 
+@pytest.mark.skipif(ON_GPU, reason="A GPU has no lanes.")
+def test_a_short_recurrence_gets_twice_the_lanes():
+  smoothed = lambda p: lax.scan(lambda c, y: (c + p[0] * (y - c), c), p[1], np.arange(200.0))[0]
+  solve = lambda loss: jax.vmap(lambda x: jo.minimise(loss, x))
+  layouts = [jo.explain(solve(f), np.ones((9, 2)))[0].layout for f in (jnp.var, smoothed)]
+  plain, recurrent = (int(layout.split()[0]) for layout in layouts)
+  assert recurrent == 2 * plain
+
+
 @pytest.mark.skipif(ON_GPU, reason="A GPU's working set is in on-chip memory.")
 def test_memory_follows_the_lanes_and_results_not_the_matrices():
   problem, trials = sincos(), 100_000

@@ -133,7 +133,10 @@ def test_the_tail_of_softplus(engine, dtype):
 def test_a_function_of_an_array_is_that_of_each_element(engine, dtype):
   """A CPU runs the first in stages, some of which the functions share."""
   x = np.resize(samples(dtype), (193, 7, 3))
-  functions = vars(lax) | {"softplus_tail": softplus_tail}
+  functions = vars(lax) | {
+    "softplus_tail": softplus_tail,
+    "pow": lambda x: x ** jnp.round(x / 3, 1),
+  }
   apply = lambda x: {name: functions[name](-x) for name in STAGED} | {"alone": lax.cos(x)}
   whole, each = (jax.jit(jax.vmap(as_trial(apply, engine)))(y) for y in (x, x.ravel()))
   for name in whole:
@@ -233,11 +236,17 @@ def array_operations(a, v, i):
       v**-3,
       v**0,
       v**5,
+      [jax.jvp(lambda v, y=y: v**y, (v,), (v,)) for y in (1.0, 2.0, 3.0, 4.0)],
+      jax.jvp(jnp.power, (abs(a), v), (a, v)),
       abs(v) ** i[0],
       jnp.log2(abs(v)),
       jnp.hypot(v, 2),
       jnp.ldexp(v, i[0] % 9),
       jnp.frexp(v),
+    ),
+    "gradients_of_slices": (
+      jax.grad(lambda v: v[1:4] @ v[3:] + v[0] * v @ v)(v),
+      jax.grad(lambda a: jnp.sum(a[1:] * a[:-1]) + a[2] @ v + a[:, 1:].sum())(a),
     ),
     "calls": (jax.checkpoint(jnp.sin)(v), lax.stop_gradient(v), lax.optimization_barrier((v, a))),
   }
@@ -281,10 +290,10 @@ def linear_algebra(a, b):
   return jnp.isnan(jnp.linalg.cholesky(matrix)), jnp.linalg.cholesky(shifted), solves
 
 
-@pytest.mark.parametrize("size", [1, 3, 19])
-def test_linear_algebra(engine, size):
+@pytest.mark.parametrize("size, columns", [(1, 2), (3, 10), (19, 1), (5, 5)])
+def test_linear_algebra(engine, size, columns):
   rng = np.random.default_rng(2)
-  a, b = rng.normal(size=(21, size, size)), rng.normal(size=(21, size, 2))
+  a, b = rng.normal(size=(21, size, size)), rng.normal(size=(21, size, columns))
   assert_close(*run_both(linear_algebra, engine, a, b))
 
 

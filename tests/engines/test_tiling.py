@@ -23,6 +23,7 @@ LOSSES = {
   "joined": lambda w, x: jnp.sum(
     jnp.pad(jnp.hstack([x, hidden(w, x)]), ((0, 0), (1, 2)))[:, 2:] ** 3
   ),
+  "rows_of_samples": lambda w, x: jnp.sum((h := hidden(w, x).T)[1:] * h[:-1] * h[3]),
   "convolved": lambda w, x: jnp.sum(
     jnp.tanh(jax.lax.conv(x[:, None], w[:, None, :2], (1,), "SAME"))
   ),

@@ -91,12 +91,18 @@ def _even_and_odd(r: Num) -> tuple[Num, Num]:
   return polynomial(r * r, even), polynomial(r * r, odd)
 
 
+def _growth(r: Num) -> tuple[Num, int]:
+  """Two factors of 2^r - 1."""
+  if not r.code.module.quick_division:
+    return _small_expm1(r * math.log(2)), 1
+  even, odd = _even_and_odd(r)
+  return r * odd / (-r).fma(odd, even), 2
+
+
 @stage()
 def _power_of_2(r: Num, half_power: Num) -> Num:
-  if not r.code.module.quick_division:
-    return _small_expm1(r * math.log(2)).fma(2, 2) * half_power
-  even, odd = _even_and_odd(r)
-  return (r * odd / (-r).fma(odd, even)).fma(4, 2) * half_power
+  growth, factor = _growth(r)
+  return growth.fma(2 * factor, 2) * half_power
 
 
 def _split_power(x: Num) -> tuple[Num, Num]:
@@ -124,14 +130,14 @@ def exp2(x: Num) -> Num:
   return _power_of_2(*_split_binary(_clip(x, info.minexp, info.maxexp + 0.1), 1, shift=-1))
 
 
-@inlined
+@stage()
+def _power_less_one(r: Num, half_power: Num, x: Num) -> Num:
+  growth, factor = _growth(r)
+  return copysign(2 * half_power.fma(factor * growth, half_power - 0.5), x)  # For a zero's sign.
+
+
 def expm1(x: Num) -> Num:
-  held, info = _clip(x, -50, _log_of_largest(x) + 0.1), np.finfo(x.dtype)
-  k, biased = nearest(held, 1 / math.log(2), info.maxexp - 2)
-  r = subtract_multiple(held, k, series.log_2(), 2)
-  half_power = (biased << info.nmant).bitcast(x.dtype)
-  result = 2 * half_power.fma(_small_expm1(r), half_power - 0.5)
-  return (abs(x) < np.finfo(x.dtype).eps / 4).select(x, result)
+  return _power_less_one(*_split_exp(x), x)
 
 
 @stage(2)
@@ -304,11 +310,13 @@ def softplus_tail(x: Num) -> Num:
   return _twice_atanh(_softplus_ratio(*_split_decay(x)))
 
 
-@subroutine()
-def _positive_power(x: Num, y: Num) -> Num:
-  """The logarithm is kept in two floats, since y magnifies its error."""
+@stage(2)
+def _long_logarithm(x: Num) -> tuple[Num, Num]:
+  """log|x| as a sum of two floats, since an exponent magnifies its error."""
+  x = abs(x)
   if x.dtype == F32:
-    return exp(y.astype(F64) * log(x.astype(F64))).astype(F32)
+    whole = log(x.astype(F64))
+    return whole.astype(F32), (whole - whole.astype(F32).astype(F64)).astype(F32)
   f, k = _split_logarithm(x)
   denominator = 2 + f
   s = f / denominator
@@ -318,23 +326,30 @@ def _positive_power(x: Num, y: Num) -> Num:
   total = k * coarse + 2 * s
   tail = (k * coarse - total + 2 * s) + k.fma(float(series.log_2() - Fraction(coarse)), tail)
   high = total + tail
+  return _is_ordinary(x).select(high, (x - 1) * np.inf), total - high + tail
+
+
+@stage(2)
+def _long_product(high: Num, low: Num, y: Num) -> tuple[Num, Num]:
+  """A rounded product, and the exponential of what it lacks."""
   product = y * high
-  lost = y.fma(total - high + tail, y.fma(high, -product))
-  ordinary = _is_ordinary(x)
-  result = exp(ordinary.select(product, y * (x - 1) * np.inf))
-  return result * (ordinary & (abs(product) < 800)).select(1 + lost, 1)
+  return product, (abs(product) < 800).select(1 + y.fma(low, y.fma(high, -product)), 1)
 
 
-@inlined
 def power(x: Num, y: Num) -> Num:
+  """A power and its derivative share the logarithm."""
+  product, correction = _long_product(*_long_logarithm(x), y)
+  return _signed_power(exp(product), correction, x, y)
+
+
+@stage()
+def _signed_power(size: Num, correction: Num, x: Num, y: Num) -> Num:
   whole = y.intrinsic("floor").equals(y)
   odd = whole & (0.5 * y).intrinsic("floor").differs(0.5 * y)
-  result = _positive_power(abs(x), y)
-  result = (abs(x).equals(1) & y.equals(y)).select(1, result)
+  result = (abs(x).equals(1) & y.equals(y)).select(1, size * correction)
   result = odd.select(copysign(result, x), result)
   result = ((x < 0) & (x > -np.inf) & ~whole).select(np.nan, result)
-  # These are exact, and with a constant exponent such as 2.0 they are all that LLVM keeps.
-  for exponent, exact in ((1, x), (2, x * x), (3, x * x * x)):
+  for exponent, exact in ((1, x), (2, x * x), (3, x * x * x)):  # As if it were a constant.
     result = y.equals(exponent).select(exact, result)
   return (y.equals(0) | x.equals(1)).select(1, result)
 

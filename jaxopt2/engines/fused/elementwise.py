@@ -124,7 +124,7 @@ FUNCTIONS: dict[str, Callable[..., Num]] = {
   "log1p": elementary.log1p,
   "logistic": elementary.logistic,
   "softplus_tail": elementary.softplus_tail,
-  "pow": lambda x, y: elementary.power(x, y.astype(x.dtype)),
+  "pow": elementary.power,
   "cbrt": elementary.cbrt,
   "rem": _remainder,
   "sin": sin,
@@ -148,7 +148,7 @@ FUNCTIONS: dict[str, Callable[..., Num]] = {
 
 STAGED = {
   name: FUNCTIONS[name]
-  for name in "exp log log1p logistic softplus_tail tanh sin cos lgamma digamma".split()
+  for name in "exp expm1 log log1p pow logistic softplus_tail tanh sin cos lgamma digamma".split()
 }
 
 # These also read the operation's parameters or result type.

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxopt2.engines.fused.graph import Builder, Value
 
@@ -24,15 +25,28 @@ def _inputs(value: Value | None, *names: str) -> list[Value]:
   return inputs
 
 
-def _is_number(value: Value, number: float) -> bool:
-  value = (_inputs(value, "spread") or _inputs(value, "reshape") or [value])[0]
-  return value.shape == () and value.constant == number
+def _number(value: Value) -> float | None:
+  """What every element is, if that is plain to see."""
+  if inputs := _inputs(value, "spread") or _inputs(value, "reshape"):
+    return _number(inputs[0])
+  if inputs := _inputs(value, "convert_element_type") or _inputs(value, "sub"):
+    if all(x.constant is not None and x.size == 1 for x in inputs):
+      first, *rest = (np.asarray(x.constant).astype(value.dtype).item() for x in inputs)
+      return first - sum(rest)
+  return value.constant.item() if value.constant is not None and value.size == 1 else None
+
+
+def _small_power(graph: Builder, x: Value, y: Value) -> Value | None:
+  """x ** 2.0, and the x ** (2.0 - 1) in its derivative."""
+  if (exponent := _number(y)) in (0, 1, 2, 3):
+    return graph.op("integer_pow", [x], x.shape, x.dtype, y=int(exponent))
+  return None
 
 
 def _sigmoid_slope(graph: Builder, x: Value, y: Value) -> Value | None:
   """s (1 - s)"""
   match _inputs(y, "sub"):
-    case [one, other] if other is x and _inputs(x, "logistic") and _is_number(one, 1):
+    case [one, other] if other is x and _inputs(x, "logistic") and _number(one) == 1:
       return graph.op("times_complement", [x], x.shape, x.dtype)
   return None
 
@@ -40,7 +54,19 @@ def _sigmoid_slope(graph: Builder, x: Value, y: Value) -> Value | None:
 def _softplus_tail(graph: Builder, x: Value) -> Value | None:
   """log1p(exp(-|t|)), as in softplus, log_sigmoid and logaddexp."""
   inputs = _inputs(x, "exp", "neg", "abs")
-  return graph.op("softplus_tail", inputs, x.shape, x.dtype) if inputs else None
+  return graph.op("softplus_tail", [_unsigned(inputs[0])], x.shape, x.dtype) if inputs else None
+
+
+def _unsigned(value: Value) -> Value:
+  """A simpler value of the same magnitude, which both halves of a cross-entropy then share."""
+  while True:
+    match _inputs(value, "neg") or _inputs(value, "sub"):
+      case [inner]:
+        value = inner
+      case [inner, zero] if _number(zero) == 0 and inner.shape == value.shape:
+        value = inner
+      case _:
+        return value
 
 
 def _shifted_again(graph: Builder, difference: Value) -> Value | None:
@@ -79,7 +105,7 @@ def _gradient_of_slices(graph: Builder, x: Value, y: Value) -> Value | None:
 def _padded_rows(value: Value) -> tuple[Value, int] | None:
   """The array that `value` has between rows of zeros, and where it begins."""
   match _inputs(value, "pad"):
-    case [rows, filler] if value.op and value.size > _UNROLLED and _is_number(filler, 0):
+    case [rows, filler] if value.op and value.size > _UNROLLED and _number(filler) == 0:
       (before, after, between), *others = value.op.params["padding_config"]
       if min(before, after) >= 0 and not between and not any(map(any, others)):
         return rows, before
@@ -90,5 +116,6 @@ IDIOMS: dict[str, Callable[..., Value | None]] = {
   "add_any": _gradient_of_slices,
   "mul": _sigmoid_slope,
   "log1p": _softplus_tail,
+  "pow": _small_power,
   "exp": _shifted_again,
 }

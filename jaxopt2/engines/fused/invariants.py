@@ -1,11 +1,17 @@
 """Takes costly work that does not depend on the state, such as `log(data)`, out of the step."""
 
 from jaxopt2.engines.fused.elementwise import ELEMENTWISE, FUNCTIONS
-from jaxopt2.engines.fused.graph import Builder, Region, Value, prune
+from jaxopt2.engines.fused.graph import Builder, Op, Region, Value, prune
 from jaxopt2.engines.fused.views import FREE_VIEWS
 
 _CHEAP = {*ELEMENTWISE, *FREE_VIEWS, "pad"} - {*FUNCTIONS, "div", "sqrt", "rsqrt"}
 _LARGEST = 2**16  # Elements. Reading a larger array back costs about what computing it does.
+
+
+def _is_costly(op: Op) -> bool:
+  """A conversion from integers or flags mostly ends a chain of work on labels or indices."""
+  from_integers = op.name == "convert_element_type" and op.inputs[0].dtype.kind != "f"
+  return op.name not in _CHEAP or (from_integers and op.outputs[0].size > 1)
 
 
 def hoist(graph: Builder, step: Region) -> tuple[Region, list[Value]]:
@@ -16,7 +22,7 @@ def hoist(graph: Builder, step: Region) -> tuple[Region, list[Value]]:
       moving.update(op.outputs)
 
   fixed = {op.outputs[0]: op for op in step.ops if op.outputs[0] not in moving}
-  costly = [v for v, op in fixed.items() if op.name not in _CHEAP and 0 < v.size <= _LARGEST]
+  costly = [v for v, op in fixed.items() if _is_costly(op) and 0 < v.size <= _LARGEST]
   removed = {fixed[value] for value in costly}
   step.ops = [op for op in step.ops if op not in removed]
   needed = prune(step)

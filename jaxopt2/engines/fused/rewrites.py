@@ -129,8 +129,11 @@ def _dot(graph: Builder, inputs: Values, types: Values, params: Params) -> Value
 
 def _idiomatic(name: str, graph: Builder, inputs: Values, types: Values, params: Params) -> Values:
   (out,) = types
-  inputs = [graph.convert(x, out.dtype) for x in inputs]  # A product may widen its factors.
-  return [IDIOMS[name](graph, *inputs) or graph.op(name, inputs, out.shape, out.dtype)]
+  inputs = [graph.convert(x, out.dtype) for x in inputs]  # Factors and exponents may be narrower.
+  shorter = IDIOMS[name](graph, *inputs)
+  if shorter is not None and shorter.shape == out.shape:  # It may have missed a broadcast.
+    return [shorter]
+  return [graph.op(name, inputs, out.shape, out.dtype)]
 
 
 def _reduction(combine: str) -> Rewrite:

@@ -12,9 +12,8 @@ from typing import Any
 from jaxopt2.engines.fused.graph import Op, Region, Value, value_like
 from jaxopt2.engines.fused.ir import Num
 
-_SIZES = range(
-  8, 2**12
-)  # A smaller array gains nothing, and a larger one's stages leave the cache.
+# A smaller array gains nothing, and a larger one's stages leave the cache.
+_SIZES = range(8, 2**12)
 
 
 @dataclasses.dataclass
@@ -59,12 +58,13 @@ def split(region: Region, functions: Mapping[str, Callable[..., Any]]) -> None:
   for op in region.ops:
     for inner in op.regions:
       split(inner, functions)
-    if op.name not in functions or op.outputs[0].size not in _SIZES:
+    out = op.outputs[0]
+    if op.name not in functions or out.size not in _SIZES or op.inputs[0].shape != out.shape:
       ops.append(op)
       continue
     known = len(stages)
-    result = functions[op.name](_Array(op.inputs[0], stages)).value
-    renamed[result] = op.outputs[0]  # So that its readers need no change.
+    result = functions[op.name](*(_Array(x, stages) for x in op.inputs)).value
+    renamed[result] = out  # So that its readers need no change.
     ops += list(stages.values())[known:]
   for op in stages.values():
     op.inputs, op.outputs = ([renamed.get(v, v) for v in vs] for vs in (op.inputs, op.outputs))

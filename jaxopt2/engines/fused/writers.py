@@ -78,20 +78,24 @@ def _total(start: Num, out: Buffer) -> Total:
   return Total(start.spread() if out.varying else start)
 
 
+def _band(emit: "Emitter", first: Index, count: int, size: int) -> list[Index]:
+  """Rows or columns whose sums advance together. Any beyond `size` repeat the last."""
+  held = lambda i: clamp(emit, i.num(emit.code, emit.layout.index_dtype), size - 1)[0]
+  return [i if i.range[1] < size else held(i) for i in (first + k for k in range(count))]
+
+
 def _cholesky(emit: "Emitter", op: Op, out: Buffer) -> None:
   """Reads the lower triangle. As in JAX, a matrix that is not positive definite gives NaN there."""
   (a,), steps = op.inputs, emit.layout.steps
   *batch, n, _ = a.shape
 
   def bands_below(j: Index) -> Iterator[list[Index]]:
-    """Rows whose sums advance together. The last band may repeat the last row."""
     if n < 4 * _BAND:
       yield from ([i] for i in steps(j + 1, n, n))
       return
     count, _ = (j * -1 + (n + _BAND - 2)).divmod(_BAND, n // _BAND + 2)
     for band in steps(Index(), count, n // _BAND + 1):
-      rows = (j + band * _BAND + (k + 1) for k in range(_BAND))
-      yield [clamp(emit, i.num(emit.code, emit.layout.index_dtype), n - 1)[0] for i in rows]
+      yield _band(emit, j + band * _BAND + 1, _BAND, n)
 
   def factor(at: Indices) -> None:
     def reduced(rows: list[Index], j: Index) -> list[Num]:
@@ -126,16 +130,23 @@ def _solve_triangle(emit: "Emitter", op: Op, out: Buffer) -> None:
   transposed = params["transpose_a"] == left
   forwards = params["lower"] != transposed
   order = lambda i: i if forwards else i * -1 + (n - 1)
-  for *batch, column in emit.each((*b.shape[:-2], b.shape[-1 if left else -2]), cost=n * n):
-    entry = lambda i, k, z=batch: emit.element(a, (*z, k, i) if transposed else (*z, i, k))
-    place = lambda i, z=batch, c=column: (*z, i, c) if left else (*z, c, i)
+
+  def substitute(batch: Indices, columns: list[Index]) -> None:
+    entry = lambda i, k: emit.element(a, (*batch, k, i) if transposed else (*batch, i, k))
+    places = lambda i: [(*batch, i, c) if left else (*batch, c, i) for c in columns]
     for done in emit.layout.steps(Index(), n, n):
       i = order(done)
-      total = _total(emit.element(b, place(i)), out)
+      totals = [_total(emit.element(b, at), out) for at in places(i)]
       for k in map(order, emit.layout.steps(Index(), done, n)):
-        total.add(-(entry(i, k) * out.load(place(k))))
-      value = total.get()
-      emit.store(out, place(i), value if params["unit_diagonal"] else divide(value, entry(i, i)))
+        for at, total in zip(places(k), totals, strict=True):
+          total.add(-(entry(i, k) * out.load(at)))
+      for at, value in zip(places(i), map(Total.get, totals), strict=True):
+        emit.store(out, at, value if params["unit_diagonal"] else divide(value, entry(i, i)))
+
+  count = b.shape[-1 if left else -2]
+  band = 1 if emit.code.module.gpu else min(_BAND, max(count, 1))  # A GPU shares out the columns.
+  for at in emit.each((*b.shape[:-2], -(-count // band)), cost=band * n * n):
+    substitute(at[:-1], _band(emit, at[-1] * band, band, count))
 
 
 WRITERS: dict[str, Callable[["Emitter", Op, Buffer], None]] = {
