@@ -40,7 +40,7 @@ def no_shared_programs():
 def test_array_operations_and_control_flow(engine):
   test_primitives.test_array_operations(engine, "float64", 0)
   test_primitives.test_control_flow(engine, "float32")
-  test_primitives.test_linear_algebra(engine, 11 if engine == "fused:1" else 17)
+  test_primitives.test_linear_algebra(engine, 11 if engine == "fused:1" else 17, 2)
 
 
 def test_expanded_primitives():
