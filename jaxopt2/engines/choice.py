@@ -81,9 +81,10 @@ def _cpu_kernel(loop: Loop, batch: Batch, width: int | None, only_if_faster: boo
   # Several large trials at once overflow the cache, and one alone may have vectors enough.
   if not width and program.state_bytes * lanes > 2**21 and program.scalar_work < program.work / 8:
     lanes = 1
-  # A second register of trials fills the waits in a short recurrence.
+  # A second register of trials fills the waits in a short recurrence, if their data are small.
   if not width and lanes > 1 and program.work < min(2 * program.chained_work, 1e5):
-    lanes *= 2
+    own = (v.size for v, axes in zip(program.operands, batch.axes, strict=True) if axes)
+    lanes *= 2 if sum(own) < 1e5 else 1
   if lanes == 1:
     program = read_loop(loop, "cpu", block_elements=2048, vector=vector)
   cores = cpu.thread_count()

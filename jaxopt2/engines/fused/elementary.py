@@ -133,7 +133,8 @@ def exp2(x: Num) -> Num:
 @stage()
 def _power_less_one(r: Num, half_power: Num, x: Num) -> Num:
   growth, factor = _growth(r)
-  return copysign(2 * half_power.fma(factor * growth, half_power - 0.5), x)  # For a zero's sign.
+  result = 2 * half_power.fma(factor * growth, half_power - 0.5)
+  return (abs(x) < np.finfo(x.dtype).eps / 4).select(x, result)
 
 
 def expm1(x: Num) -> Num:

@@ -6,12 +6,13 @@ from jaxopt2.engines.fused.views import FREE_VIEWS
 
 _CHEAP = {*ELEMENTWISE, *FREE_VIEWS, "pad"} - {*FUNCTIONS, "div", "sqrt", "rsqrt"}
 _LARGEST = 2**16  # Elements. Reading a larger array back costs about what computing it does.
+_LARGEST_CONVERTED = 2**12  # One-hot labels, say, take far more memory than the labels do.
 
 
 def _is_costly(op: Op) -> bool:
   """A conversion from integers or flags mostly ends a chain of work on labels or indices."""
   from_integers = op.name == "convert_element_type" and op.inputs[0].dtype.kind != "f"
-  return op.name not in _CHEAP or (from_integers and op.outputs[0].size > 1)
+  return op.name not in _CHEAP or (from_integers and 1 < op.outputs[0].size <= _LARGEST_CONVERTED)
 
 
 def hoist(graph: Builder, step: Region) -> tuple[Region, list[Value]]:
