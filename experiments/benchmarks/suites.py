@@ -190,6 +190,9 @@ SUITES: dict[str, dict[str, Callable[[], Contenders]]] = {
   "million": {"xor": _case(restarts, xor, 1_000_000, "bfgs")},
   "unseen": {name: _case(restarts, make) for name, make in _SMALL.items()},
   "held_out": {make.__name__: _case(restarts, make) for make in held_out.HELD_OUT},
+  "bfgs": {
+    f.__name__: _case(restarts, f, method="bfgs") for f in (*workloads.SMALL, *held_out.HELD_OUT)
+  },
   "large": {name: _case(restarts, *work) for name, work in workloads.LARGE.items()},
   "fits": {f.__name__: _case(fits, f) for f in (workloads.gaussian_spot, workloads.bounded_decay)},
   "jit": {name: _case(one_solve, make, "jit") for name, make in _ALL.items()},
