@@ -88,15 +88,15 @@ def measure(contender: Contender, alone: Callable[[], contextlib.AbstractContext
     [np.reshape(jax.device_get(r), (2, -1)) for _, r in best.values()]
   )
   seconds = sum(seconds for seconds, _ in best.values())
-  figures: Any = (
-    success.sum() / seconds,
-    success.mean(),
-    evaluations.mean(),
-    compile_seconds,
-    memory,
+  timing = Timing(
+    name,
+    solved_per_second=float(success.sum() / seconds),
+    success_rate=float(success.mean()),
+    evaluations=float(evaluations.mean()),
+    compile_seconds=compile_seconds,
+    memory_bytes=float(memory),
+    seconds_per_evaluation=float(seconds / evaluations.sum()),
   )
-  figures = map(float, (*figures, seconds / evaluations.sum()))
-  timing = Timing(name, *figures)
   if one_lane is None:
     return timing
   few = jax.tree.map(lambda x: x[: max(count // 50, 1)], inputs)

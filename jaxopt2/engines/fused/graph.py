@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
-_RECENT = 64
+_RECENT = 64  # Operations that a rewrite may look back over.
 
 
 class Unsupported(ValueError):

@@ -34,7 +34,7 @@ _OPERATIONS = {*ELEMENTWISE, *VIEWS, *WRITERS, "cond", "while"}
 SUPPORTED_PRIMITIVES = frozenset({*_OPERATIONS, *REWRITES} - _OWN_OPERATIONS)
 _DTYPES = set(map(np.dtype, "bool i1 i2 i4 i8 u1 u2 u4 u8 f4 f8".split()))
 _LARGEST_EMBEDDED_CONSTANT = 64
-_NARROW = 200
+_NARROW = 200  # Instructions in a pass; about as far as a core looks ahead.
 _MOST_OPERATIONS = 20_000  # LLVM would take minutes over more.
 
 
