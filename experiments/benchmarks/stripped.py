@@ -1,4 +1,4 @@
-"""Kernels that do less than any solve can, and so bound its speed. Each gives (success, count)."""
+"""Kernels with less work around an evaluation than a solve has. Each gives (success, count)."""
 
 from typing import Any, NamedTuple
 

@@ -290,7 +290,7 @@ def linear_algebra(a, b):
   return jnp.isnan(jnp.linalg.cholesky(matrix)), jnp.linalg.cholesky(shifted), solves
 
 
-@pytest.mark.parametrize("size, columns", [(1, 2), (3, 10), (19, 1), (5, 5)])
+@pytest.mark.parametrize("size, columns", [(1, 2), (3, 10), (19, 2), (5, 5), (4, 1)])
 def test_linear_algebra(engine, size, columns):
   rng = np.random.default_rng(2)
   a, b = rng.normal(size=(21, size, size)), rng.normal(size=(21, size, columns))

@@ -14,11 +14,11 @@ from jaxopt2.engines.fused.graph import Builder, Value
 _UNROLLED = 4  # Elements, whose places are then known at no cost.
 
 
-def _inputs(value: Value | None, *names: str) -> list[Value]:
+def _inputs(value: Value, *names: str) -> list[Value]:
   """Follows first inputs back through these operations, to the last one's inputs; else empty."""
   inputs: list[Value] = []
   for name in names:
-    if value is None or value.op is None or value.op.name != name:
+    if value.op is None or value.op.name != name:
       return []
     inputs = value.op.inputs
     value = inputs[0]
@@ -71,9 +71,9 @@ def _unsigned(value: Value) -> Value:
 
 def _shifted_again(graph: Builder, difference: Value) -> Value | None:
   """exp(x - m), after exp(x - where(isfinite(m), m, 0)): logsumexp and then its derivative."""
-  if not _inputs(difference, "sub"):
+  if not (inputs := _inputs(difference, "sub")):
     return None
-  x, shift = _inputs(difference, "sub")
+  x, shift = inputs
   bare = lambda value: (_inputs(value, "reshape") or [value])[0]
   for earlier in graph.results_of("exp"):
     match _inputs(earlier, "exp", "sub"):
